@@ -1,0 +1,1 @@
+"""The agent: its loop, the model client, the tools and compaction."""

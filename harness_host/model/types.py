@@ -1,0 +1,61 @@
+"""What the agent loop and the model client say to each other."""
+
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from hotbed.protocol.records import AssistantMessage, Call
+
+FailureType = Literal[
+    "auth_failed",
+    "model_unreachable",
+    "model_not_found",
+    "rate_limited",
+    "overloaded",
+    "context_overflow",
+    "stream_interrupted",
+    "stream_idle_timeout",
+    "model_error",
+]
+
+
+class ToolDefinition(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]  # JSON Schema
+
+
+class Failure(Struct, frozen=True):
+    type: FailureType
+    message: str  # says what to do, and never holds the key
+    retryable: bool = False
+    retry_after_s: float | None = None
+
+
+class Reply(Struct, frozen=True):
+    """How one request ended. A model failure is a result, never an exception."""
+
+    message: AssistantMessage  # whatever arrived, but only the calls that went to `on_call`
+    stop: Literal["end", "length", "refusal", "failed"]
+    failure: Failure | None = None
+    unfinished_calls: tuple[Call, ...] = ()  # cut off mid-arguments; they must never run
+
+
+class Listener(Protocol):
+    """Told of a reply as it streams. Only `ready` may wait, and none may raise."""
+
+    def on_sent(self) -> None:
+        """The request is on the wire."""
+
+    def on_output(self) -> None:
+        """The first text, thinking or tool-call output has arrived. Comes before that output's callback."""
+
+    def on_text(self, delta: str) -> None: ...
+
+    def on_thinking(self, delta: str) -> None: ...
+
+    def on_call(self, call: Call) -> None:
+        """A call is complete. Calls come in order, with ids that are unique within the reply."""
+
+    async def ready(self) -> None:
+        """Awaited between reads, so that a slow consumer slows the stream and not the heap."""

@@ -1,0 +1,1 @@
+"""What crosses a process boundary or goes to disk, typed once."""

@@ -1,0 +1,140 @@
+"""The records of a session log. Changing one changes the stored format: see docs/formats.md.
+
+A conversation is a series of steps, each named by `(input_id, step)`. Step 0 of a turn is its prompt.
+A model's reply shares a step with the intents and results of its calls, so call ids need to be unique
+only within that reply.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class Block(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    """A part of a message."""
+
+
+class Text(Block, frozen=True, tag="text"):
+    text: str
+
+
+class Image(Block, frozen=True, tag="image"):
+    media_type: str
+    data: str  # base64
+
+
+class Thinking(Block, frozen=True, tag="thinking"):
+    text: str
+    replay: dict[str, Any] | None = None  # what the provider needs back, such as a signature
+
+
+class Call(Block, frozen=True, tag="call"):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which may not be JSON
+    replay: dict[str, Any] | None = None
+
+
+Content = tuple[Text | Image, ...]
+ReplyContent = tuple[Text | Thinking | Call, ...]
+
+
+def text_of(content: Content | ReplyContent) -> str:
+    return "\n\n".join(block.text for block in content if isinstance(block, Text))
+
+
+class Usage(Struct, frozen=True):
+    """Tokens. `input_tokens` counts the whole prompt, cached or not."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+        )
+
+
+class StepKey(Struct, frozen=True):
+    input_id: str
+    step: int
+
+
+class StepRecord(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    input_id: str
+    step: int
+
+    @property
+    def key(self) -> StepKey:
+        return StepKey(self.input_id, self.step)
+
+
+class UserMessage(StepRecord, frozen=True, tag="user"):
+    content: Content
+
+
+class Note(StepRecord, frozen=True, tag="note"):
+    """What changes between turns (date, git state, memory). The model sees it ahead of that step's prompt."""
+
+    text: str
+
+
+class AssistantMessage(StepRecord, frozen=True, tag="assistant"):
+    content: ReplyContent
+    model: str = ""
+    binding: str = ""  # names the request that `replay` data belongs to; it is void under any other
+    usage: Usage | None = None
+
+
+class Intent(StepRecord, frozen=True, tag="intent"):
+    """A call is about to run. It may come before its reply's record, since calls start mid-stream."""
+
+    call: Call
+
+
+class ToolResult(StepRecord, frozen=True, tag="result"):
+    call_id: str
+    content: Content
+    is_error: bool = False
+
+
+class Exchange(StepRecord, frozen=True, tag="exchange"):
+    """A reply with one result for each of its calls, in call order."""
+
+    reply: AssistantMessage
+    results: tuple[ToolResult, ...] = ()
+
+
+Step = UserMessage | Exchange
+
+
+class Compaction(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="compaction"):
+    """The live context becomes `summary`, then `carried`, then every step from `first_kept` on."""
+
+    input_id: str
+    base: int  # the boundary it builds on, which is the count of compactions before it
+    first_kept: StepKey
+    summary: str = ""
+    carried: tuple[Step, ...] = ()  # older steps that stay, with their large output pruned
+
+
+class StoredEvent(Struct, frozen=True, array_like=True):
+    sequence: int
+    event_type: str
+    timestamp: str
+    payload: dict[str, Any]
+
+
+class Events(Struct, frozen=True, tag_field="type", tag="events"):
+    """A run of one turn's events, kept so that its stream can be replayed."""
+
+    input_id: str
+    events: tuple[StoredEvent, ...]
+
+
+ContextRecord = UserMessage | Note | AssistantMessage | Intent | ToolResult | Compaction

@@ -1,0 +1,55 @@
+"""Every setting, declared once. Its variable, config key, parsing and reference entry come from here."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+PermissionMode = Literal["read-only", "ask", "workspace", "full"]
+ThinkingLevel = Literal["default", "off", "minimal", "low", "medium", "high", "xhigh", "max"]
+_LARGEST = 2**53
+
+
+def _about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+def _count(description: str, least: int = 0) -> Meta:
+    return Meta(description=description, ge=least, le=_LARGEST)
+
+
+class TurnSettings(Struct, frozen=True, omit_defaults=True):
+    """Settings that a caller may choose for one turn."""
+
+    model: Annotated[str, _about("`PROVIDER/NAME`. Unset: from the keys present, else a local Ollama")] = ""
+    fast_model: Annotated[str, _about("For titles, page summaries and sub-agents")] = ""
+    fallback_model: Annotated[str, _about("Takes over the turn when the model is overloaded")] = ""
+    thinking: Annotated[ThinkingLevel, _about("How hard the model reasons")] = "default"
+    context_window: Annotated[int, _count("Tokens; 0 goes by the model")] = 0
+    max_output_tokens: Annotated[int, _count("Tokens in one reply; 0 goes by the model")] = 0
+    max_retries: Annotated[int, _count("Further tries after a model request fails or breaks off")] = 4
+    max_steps: Annotated[int, _count("Model replies in one turn; 0 disables")] = 1000
+    max_turn_tokens: Annotated[int, _count("Input and output tokens in one turn; 0 disables")] = 0
+    permission_mode: Annotated[PermissionMode, _about("What tools may do without asking")] = "workspace"
+    writable_roots: Annotated[tuple[str, ...], _about("Further folders that tools may write to")] = ()
+    web_fetch_approved: Annotated[tuple[str, ...], _about("Further pre-approved `web_fetch` hosts")] = ()
+    harness_in_process: Annotated[bool, _about("Off: the harness is the runner's child, on NDJSON")] = True
+    standby: Annotated[bool, _about("Use runners that were started and primed ahead of time")] = True
+    fork_server: Annotated[bool, _about("Off, as always on macOS: each runner is a fresh interpreter")] = True
+    first_event_timeout_ms: Annotated[int, _count("Until the harness's first event; 0 disables")] = 60_000
+    idle_timeout_ms: Annotated[int, _count("Without progress; 0 disables")] = 900_000
+    turn_timeout_ms: Annotated[int, _count("The whole turn; 0 disables")] = 7_200_000
+    stream_idle_timeout_ms: Annotated[int, _count("Without output from the model; 0 disables")] = 300_000
+
+
+class DaemonSettings(Struct, frozen=True):
+    """Settings that are read once, when the daemon starts."""
+
+    queue_worker_concurrency: Annotated[int, _count("Turns at once; one at a time in a session", 1)] = 32
+    queue_max: Annotated[int, _count("Waiting turns; past it a new one gets 429", 1)] = 10_000
+    harness_in_process_grace_ms: Annotated[int, _count("How long SIGTERM waits for a turn")] = 120_000
+    standby_max: Annotated[int, _count("Primed runners kept, most recently used first")] = 8
+    standby_ttl_ms: Annotated[int, _count("How long a primed runner waits", 1)] = 900_000
+    session_cache: Annotated[bool, _about("Keep parsed session logs in memory")] = True
+    session_cache_max_entries: Annotated[int, _count("Logs kept in memory", 1)] = 8
+    session_cache_max_bytes: Annotated[int, _count("Bytes of them", 1)] = 134_217_728
+    status_file: Annotated[str, _about("Keeps the status document in this file")] = ""

@@ -1,0 +1,32 @@
+"""Where Hotbed keeps its files. On the CLI's quick path, so it imports next to nothing."""
+
+import os
+
+SOCKET_PATH_LIMIT = 100  # sun_path holds 104 bytes on macOS and 108 on Linux
+
+
+class Home:
+    def __init__(self, state: str, config: str) -> None:
+        self.state = state
+        self.config = config
+        self.socket = os.path.join(state, "hotbed.sock")
+        self.lock = os.path.join(state, "hotbed.lock")
+        self.database = os.path.join(state, "hotbed.db")
+        self.sessions = os.path.join(state, "sessions")
+        self.log = os.path.join(state, "logs", "hotbed.log")
+        self.spill = os.path.join(state, "spill")
+        self.memory = os.path.join(state, "memory")
+        self.processes = os.path.join(state, "processes")
+        self.config_file = os.path.join(config, "config.toml")
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        if chosen := os.environ.get("HB_HOME", "").strip():
+            folder = os.path.abspath(os.path.expanduser(chosen))
+            return cls(folder, folder)
+        import platformdirs
+
+        return cls(platformdirs.user_data_dir("hotbed"), platformdirs.user_config_dir("hotbed"))
+
+    def session_log(self, session_id: str) -> str:
+        return os.path.join(self.sessions, session_id, "session.jsonl.zstd")

@@ -1,0 +1,54 @@
+"""A turn's settings once resolved: which servers to call, with which credentials, under which rules."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from hotbed.settings.declared import TurnSettings
+
+Api = Literal["openai", "openai-responses", "anthropic"]
+
+
+class Endpoint(Struct, frozen=True, omit_defaults=True):
+    """One model on one server."""
+
+    provider: str
+    model: str  # the name that the server knows
+    api: Api
+    base_url: str  # as the vendor's SDK takes it: with /v1 for OpenAI, without for Anthropic
+    context_window: int
+    max_output_tokens: int = 0  # 0 leaves it to the server, where the API allows that
+    key: str = ""
+    key_name: str = ""  # the variable that holds the key, or would
+    headers: tuple[tuple[str, str], ...] = ()  # further headers, which win over the API's own
+    compress: Literal["", "gzip", "zstd"] = ""
+    proxy: str = ""  # NO_PROXY and loopback are already accounted for
+    ca_file: str = ""  # trusted beside the OS store
+    ca_dir: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.provider}/{self.model}"
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.label})"  # never the key
+
+
+class Hook(Struct, frozen=True, forbid_unknown_fields=True):
+    event: Literal["before_tool", "after_tool", "turn_end"]
+    command: str
+    tools: tuple[str, ...] = ()  # glob patterns; none means every tool
+    background: bool = False
+    timeout_s: float = 30
+
+
+class Profile(Struct, frozen=True):
+    """Everything but the conversation and the workspace's files that shapes a turn."""
+
+    settings: TurnSettings
+    model: Endpoint
+    fast_model: Endpoint | None = None
+    fallback_model: Endpoint | None = None
+    hooks: tuple[Hook, ...] = ()
+    trusted: bool = False
+    secrets: tuple[str, ...] = ()  # values that must appear in no event or log
