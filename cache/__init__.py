@@ -1,0 +1,1 @@
+"""The zstd session log and its resident reader."""
