@@ -1,0 +1,34 @@
+"""What is known of models by name. The `context_window` and `max_output_tokens` settings override it."""
+
+import re
+
+DEFAULT_MODELS = {
+    "anthropic": "claude-sonnet-5-6",
+    # From gpt-5.6 on, chat completions refuses tools unless reasoning is off.
+    "openai": "gpt-5.5",
+    "openai-responses": "gpt-6.2-sol",
+    "deepseek": "deepseek-v4-pro",
+    "openrouter": "anthropic/claude-sonnet-5.5",
+}
+
+# Pattern, context window, output tokens to request. The first match wins. A window that is too small only
+# compacts early, so each is the least that its family offers.
+_FAMILIES = (
+    (r"claude-3-[^7]", 200_000, 4_096),
+    (r"claude-((opus|sonnet)-4[-.][6-9]|(opus|sonnet|fable|mythos)-[5-9])", 1_000_000, 64_000),
+    (r"claude", 200_000, 32_000),
+    (r"gpt-[5-9].*-chat|gpt-4o|gpt-4-turbo|gpt-oss", 128_000, 0),
+    (r"gpt-[5-9]", 272_000, 0),
+    (r"gpt-4\.1|gemini|deepseek-(v[4-9]|flash|pro)", 1_000_000, 0),
+    (r"(^|/)o[134]\b", 200_000, 0),
+    (r"deepseek|grok|kimi|glm-|minimax|qwen3.*coder|devstral", 128_000, 0),
+    (r"smollm", 8_192, 0),
+)
+_UNKNOWN = (32_768, 0)
+
+
+def limits_of(model_name: str) -> tuple[int, int]:
+    """The context window, and the output tokens to request, where 0 leaves that to the server."""
+    name = model_name.lower()
+    matches = ((window, output) for pattern, window, output in _FAMILIES if re.search(pattern, name))
+    return next(matches, _UNKNOWN)
