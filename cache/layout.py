@@ -69,7 +69,7 @@ def number(encoded: bytes, seq: int) -> bytes:
     """The line for a JSON object that has no seq yet."""
     if not _OBJECT_START.match(encoded) or not encoded.endswith(b"}") or b"\n" in encoded:
         raise ValueError(f'a record is one line of JSON that starts {{"type":", not {encoded[:40]!r}')
-    return b'{"seq":%d,%b' % (seq, memoryview(encoded)[1:])
+    return b'{"seq":%d,%b' % (seq, encoded[1:])
 
 
 def unnumber(record: Record) -> bytes:
