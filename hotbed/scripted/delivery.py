@@ -1,0 +1,70 @@
+"""Sends an answer in the format that its route names, with the delays and faults that it asks for."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from aiohttp import web
+
+from hotbed.scripted import chat, messages, responses
+from hotbed.scripted.reply import Answer, Reply
+from hotbed.scripted.stream import Event, Stream
+
+_HOLD_POLL_S = 0.002
+
+
+class WireFormat(NamedTuple):
+    stream: Callable[[Answer], Stream]
+    error: Callable[[int, Event], Event]
+
+
+FORMATS = {
+    "/v1/chat/completions": WireFormat(chat.stream, chat.error),
+    "/v1/messages": WireFormat(messages.stream, messages.error),
+    "/v1/responses": WireFormat(responses.stream, chat.error),
+}
+
+
+async def deliver(request: web.BaseRequest, answer: Answer) -> web.StreamResponse:
+    reply, wire = answer.reply, FORMATS[request.path]
+    await asyncio.sleep(reply.delay_s)
+    if reply.raw is not None:
+        return await _stream(request, reply, Stream(b"", list(reply.raw), b""))
+    if reply.status == 200:
+        return await _stream(request, reply, wire.stream(answer))
+    fields = {"message": reply.error} if isinstance(reply.error, str) else reply.error
+    return web.json_response(wire.error(reply.status, fields), status=reply.status, headers=reply.headers)
+
+
+async def _stream(request: web.BaseRequest, reply: Reply, stream: Stream) -> web.StreamResponse:
+    response = web.StreamResponse(status=reply.status, headers={"Content-Type": "text/event-stream"})
+    response.headers.update(reply.headers)
+    try:
+        await response.prepare(request)
+        if await _write(response, reply, stream):
+            await response.write_eof(stream.closing)
+        elif request.transport:
+            request.transport.close()
+    except ConnectionError:
+        pass  # a client may hang up, as one that cancels does
+    return response
+
+
+async def _write(response: web.StreamResponse, reply: Reply, stream: Stream) -> bool:
+    """Send all but the closing. False means that the reply is to be cut here."""
+    for sent, chunk in enumerate([stream.opening, *stream.parts]):
+        if sent and reply.pace_s:
+            await asyncio.sleep(reply.pace_s)
+        await response.write(chunk)
+        if reply.hold and sent == reply.hold_after:
+            await _released(reply.hold)
+        if sent == reply.cut_after:
+            break
+    return reply.cut_after is None
+
+
+async def _released(hold: threading.Event) -> None:
+    # A thread blocked in wait() could not be cancelled, and would keep a failed test from exiting.
+    while not hold.is_set():
+        await asyncio.sleep(_HOLD_POLL_S)

@@ -1,0 +1,61 @@
+"""A request that the scripted model received, readable without knowing its wire format."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+Said = tuple[Literal["prompt", "result"], str]
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str
+    headers: Mapping[str, str] = field(repr=False)  # names match in any case
+    body: bytes = field(repr=False)  # decompressed
+    connection: int  # counts from 1, in the order in which they were opened
+    received_ns: int  # on the monotonic clock
+
+    @cached_property
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+    @property
+    def prompt(self) -> str:
+        """The last text from the user."""
+        return next((text for kind, text in reversed(self._said) if kind == "prompt"), "")
+
+    @property
+    def tool_results(self) -> list[str]:
+        """The text of each tool result since that prompt."""
+        start = max((at + 1 for at, (kind, _) in enumerate(self._said) if kind == "prompt"), default=0)
+        return [text for _, text in self._said[start:]]
+
+    @cached_property
+    def _said(self) -> list[Said]:
+        items = self.json.get("messages") or self.json.get("input") or []
+        if isinstance(items, str):
+            return [("prompt", items)]
+        return [said for item in items for said in _said_in(item)]
+
+
+def _said_in(item: Mapping[str, Any]) -> Iterator[Said]:
+    if item.get("type") == "function_call_output":
+        yield "result", _text(item["output"])
+    elif item.get("role") == "tool":
+        yield "result", _text(item["content"])
+    elif item.get("role") == "user":
+        for block in _blocks(item["content"]):
+            if block["type"] == "tool_result":
+                yield "result", _text(block.get("content", ""))
+            elif "text" in block:
+                yield "prompt", block["text"]
+
+
+def _blocks(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _text(content: str | list[dict[str, Any]]) -> str:
+    return "\n\n".join(block["text"] for block in _blocks(content) if "text" in block)

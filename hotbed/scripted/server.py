@@ -1,0 +1,178 @@
+"""The scripted model's HTTP server, on a thread of its own so that blocking tests can use it."""
+
+import asyncio
+import ssl
+import threading
+import time
+import traceback
+import zlib
+from collections import deque
+from collections.abc import Callable
+from typing import Self
+from weakref import WeakKeyDictionary
+
+import zstandard
+from aiohttp import web
+
+from hotbed.scripted.delivery import FORMATS, deliver
+from hotbed.scripted.reply import Answer, Reply
+from hotbed.scripted.request import Request
+
+Script = Callable[[Request], Reply]
+MAX_BODY_BYTES = 64 * 2**20
+
+
+def default_script(request: Request) -> Reply:
+    return Reply("[scripted] Done.")
+
+
+class ScriptedModel:
+    """Answers with the replies queued by `say`, then with `script`, which runs on the server's thread."""
+
+    def __init__(
+        self,
+        script: Script | None = None,
+        key: str | None = None,
+        ssl_context: ssl.SSLContext | None = None,
+        port: int = 0,
+    ) -> None:
+        self.script = script or default_script
+        self.key = key
+        self.port = port
+        self.requests: list[Request] = []
+        self.connections = 0  # opened so far, whether or not they carried a request
+        self._ssl_context = ssl_context
+        self._queued: deque[Reply] = deque()
+        self._changed = threading.Condition()
+        self._connection_ids: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self._ssl_context else 'http'}://127.0.0.1:{self.port}"
+
+    def say(self, *replies: Reply | str) -> None:
+        self._queued.extend(Reply(reply) if isinstance(reply, str) else reply for reply in replies)
+
+    def wait_for_requests(self, count: int, timeout_s: float = 30) -> list[Request]:
+        self._wait(lambda: len(self.requests), count, "requests", timeout_s)
+        return list(self.requests)
+
+    def wait_for_connections(self, count: int, timeout_s: float = 30) -> None:
+        self._wait(lambda: self.connections, count, "connections", timeout_s)
+
+    def drop_connections(self) -> None:
+        """Close every open connection, as a provider does with idle ones."""
+        asyncio.run_coroutine_threadsafe(self._drop_connections(), self._loop).result()
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="scripted-model", daemon=True)
+        self._thread.start()
+        try:
+            asyncio.run_coroutine_threadsafe(self._listen(), self._loop).result()
+        except BaseException:
+            self._stop_loop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
+        self._stop_loop()
+
+    def _wait(self, current: Callable[[], int], count: int, what: str, timeout_s: float) -> None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: current() >= count, timeout_s):
+                raise TimeoutError(f"the scripted model got {current()} of {count} {what} in {timeout_s} s")
+
+    def _stop_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _listen(self) -> None:
+        self._http = web.Server(
+            self._handle, handler_cancellation=True, auto_decompress=False, access_log=None
+        )
+        self._listener = await self._loop.create_server(
+            self._accept, "127.0.0.1", self.port, ssl=self._ssl_context, backlog=1024
+        )
+        self.port = self._listener.sockets[0].getsockname()[1]
+
+    async def _close(self) -> None:
+        self._listener.close()
+        await self._drop_connections()
+        handlers = asyncio.all_tasks() - {asyncio.current_task()}
+        for handler in handlers:
+            handler.cancel()
+        await asyncio.gather(*handlers, return_exceptions=True)
+
+    async def _drop_connections(self) -> None:
+        for connection in self._http.connections:
+            if connection.transport:
+                connection.transport.abort()
+        await asyncio.sleep(0)  # the sockets close on the loop's next pass
+
+    def _accept(self) -> asyncio.Protocol:
+        connection = self._http()
+        with self._changed:
+            self.connections += 1
+            self._connection_ids[connection] = self.connections
+            self._changed.notify_all()
+        return connection
+
+    async def _handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
+        if incoming.method != "POST" or incoming.path not in FORMATS:
+            raise web.HTTPNotFound(text=f"[scripted] POST to one of {', '.join(FORMATS)}")
+        body = await _read_body(incoming)
+        connection = self._connection_ids[incoming.protocol]
+        request = Request(incoming.path, incoming.headers, body, connection, time.monotonic_ns())
+        reply = self._choose_reply(request)
+        with self._changed:
+            self.requests.append(request)
+            self._changed.notify_all()
+        return await deliver(incoming, Answer(reply, len(self.requests), len(body)))
+
+    def _choose_reply(self, request: Request) -> Reply:
+        if self.key is not None and _key_of(request) != self.key:
+            return _refusal(request)
+        if self._queued:
+            return self._queued.popleft()
+        try:
+            return self.script(request)
+        except Exception:
+            # A 500 would be retried, which hides the script's mistake behind a slow test.
+            return Reply(status=400, error=f"[scripted] the script failed:\n{traceback.format_exc()}")
+
+
+async def _read_body(incoming: web.BaseRequest) -> bytes:
+    body = await incoming.clone(client_max_size=MAX_BODY_BYTES + 1).read()
+    try:
+        body = _decompress(body, incoming.headers.get("Content-Encoding", "identity"))
+    except (zlib.error, zstandard.ZstdError) as error:
+        raise web.HTTPBadRequest(text=f"[scripted] cannot decompress the body: {error}") from error
+    if len(body) > MAX_BODY_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, len(body))
+    return body
+
+
+def _decompress(body: bytes, encoding: str) -> bytes:
+    match encoding:
+        case "identity":
+            return body
+        case "gzip":
+            return zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(body, MAX_BODY_BYTES + 1)
+        case "zstd":
+            return zstandard.ZstdDecompressor().stream_reader(body).read(MAX_BODY_BYTES + 1)
+    raise web.HTTPUnsupportedMediaType(text=f"[scripted] unknown Content-Encoding: {encoding}")
+
+
+def _key_of(request: Request) -> str:
+    bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+    return request.headers.get("x-api-key", bearer) if request.path == "/v1/messages" else bearer
+
+
+def _refusal(request: Request) -> Reply:
+    if request.path == "/v1/messages":
+        return Reply(status=401, error="invalid x-api-key")
+    # OpenAI echoes part of the key. Echoing all of it shows whether a client redacts errors.
+    return Reply(status=401, error=f"Incorrect API key provided: {_key_of(request)}.")
