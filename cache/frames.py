@@ -17,6 +17,8 @@ MAX_FRAME_BYTES = 2 * MAX_LINE_BYTES
 
 _MAGIC = zstandard.FRAME_HEADER
 _SKIPPABLE_MAGICS = frozenset((0x184D2A50 + n).to_bytes(4, "little") for n in range(16))
+# Single segment, a checksum, and a content size of one or two bytes: at most 65,791.
+_SMALL_FRAME_STARTS = (_MAGIC + b"\x24", _MAGIC + b"\x64")
 _CHECKSUM_FLAG = 0x04
 _RLE_BLOCK = 1
 _SEARCH_BYTES = 1 << 16
@@ -45,7 +47,9 @@ class _BadFrame(Exception):
 
 def compress(content: bytes) -> bytes:
     """One independent frame that states its size and checksum."""
-    return zstandard.ZstdCompressor(level=3, write_checksum=True).compress(content)
+    # A negative level leaves out the Huffman table, which is most of a small frame's decoding time.
+    level = -1 if len(content) < 1024 else 3
+    return zstandard.ZstdCompressor(level=level, write_checksum=True).compress(content)
 
 
 def scan(file: BinaryIO, start: int, stop: int) -> Iterator[Whole | Damage]:
@@ -55,13 +59,14 @@ def scan(file: BinaryIO, start: int, stop: int) -> Iterator[Whole | Damage]:
     """
     decompressor = zstandard.ZstdDecompressor()
     while start < stop:
+        span: Whole | Damage
         try:
-            frame = _read_whole(file, start, stop, decompressor)
+            span = _read_whole(file, start, stop, decompressor)
         except (_BadFrame, zstandard.ZstdError) as error:
-            resume = _find_whole(file, start + 1, stop, decompressor)
-            yield Damage(start, resume, str(error))
-            start = resume
-        else:
+            span = Damage(start, _find_whole(file, start + 1, stop, decompressor), str(error))
+        yield span
+        start = span.end
+        for frame in _small_frames(file, start, stop, decompressor):
             yield frame
             start = frame.end
 
@@ -161,6 +166,29 @@ def _read_whole(file: BinaryIO, start: int, stop: int, decompressor: zstandard.Z
     if start + len(raw) > stop:
         raise _BadFrame("the frame is cut short")
     return Whole(start, start + len(raw), decompressor.decompress(raw), piece[-4:])
+
+
+def _small_frames(
+    file: BinaryIO, start: int, stop: int, decompressor: zstandard.ZstdDecompressor
+) -> Iterator[Whole]:
+    """A shortcut past the block walk for a run of small frames; it stops at anything else.
+
+    It guesses that a frame ends at the next magic number, and the library checks the guess.
+    """
+    file.seek(start)
+    window = file.read(min(_SEARCH_BYTES, stop - start))
+    at = 0
+    while window.startswith(_SMALL_FRAME_STARTS, at):
+        end = window.find(_MAGIC, at + 1)
+        raw = window[at:] if end < 0 else window[at:end]
+        try:
+            content = decompressor.decompress(raw, allow_extra_data=False)
+        except zstandard.ZstdError:
+            return
+        if not content:
+            return
+        yield Whole(start + at, start + at + len(raw), content, raw[-4:])
+        at += len(raw)
 
 
 def _find_whole(file: BinaryIO, start: int, stop: int, decompressor: zstandard.ZstdDecompressor) -> int:

@@ -79,13 +79,13 @@ def unnumber(record: Record) -> bytes:
 
 def parse_records(content: bytes) -> tuple[Record, ...]:
     """The records in a frame's content. Raises `ValueError` if it holds anything else."""
-    lines = content.split(b"\n")
-    if lines.pop():
-        raise ValueError("the frame ends inside a line")
     records = []
-    for line in lines:
-        match = _RECORD_START.match(line)
-        if match is None:
-            raise ValueError("the frame holds a line that is not a record")
-        records.append(Record(int(match[1]), sys.intern(match[2].decode()), line))
+    start = 0
+    while start < len(content):
+        match = _RECORD_START.match(content, start)
+        end = content.find(b"\n", start)  # several times quicker than `split` on long lines
+        if match is None or end < 0:
+            raise ValueError("the frame holds a line that is not a whole record")
+        records.append(Record(int(match[1]), sys.intern(match[2].decode()), content[start:end]))
+        start = end + 1
     return tuple(records)
