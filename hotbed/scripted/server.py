@@ -9,7 +9,6 @@ import zlib
 from collections import deque
 from collections.abc import Callable
 from typing import Self
-from weakref import WeakKeyDictionary
 
 import zstandard
 from aiohttp import web
@@ -44,7 +43,7 @@ class ScriptedModel:
         self._ssl_context = ssl_context
         self._queued: deque[Reply] = deque()
         self._changed = threading.Condition()
-        self._connection_ids: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+        self._connection_ids: dict[int, int] = {}  # by id(), since a connection takes no weak reference
 
     @property
     def url(self) -> str:
@@ -116,7 +115,7 @@ class ScriptedModel:
         connection = self._http()
         with self._changed:
             self.connections += 1
-            self._connection_ids[connection] = self.connections
+            self._connection_ids[id(connection)] = self.connections
             self._changed.notify_all()
         return connection
 
@@ -124,7 +123,7 @@ class ScriptedModel:
         if incoming.method != "POST" or incoming.path not in FORMATS:
             raise web.HTTPNotFound(text=f"[scripted] POST to one of {', '.join(FORMATS)}")
         body = await _read_body(incoming)
-        connection = self._connection_ids[incoming.protocol]
+        connection = self._connection_ids[id(incoming.protocol)]
         request = Request(incoming.path, incoming.headers, body, connection, time.monotonic_ns())
         reply = self._choose_reply(request)
         with self._changed:
