@@ -1,0 +1,113 @@
+"""Which paths the file and search tools may use, and which need a person's approval."""
+
+import os
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated
+
+from harness_host.tools.arguments import A, TypedTool, about
+from harness_host.tools.base import ToolContext, ToolError
+from harness_host.tools.output import spill_folder
+
+# What is written in these later runs outside the sandbox. All of .git counts, because `commondir`,
+# a submodule's folder or a worktree's .git file can each bring in other hooks and config.
+_GUARDED_NAMES = frozenset({".git", ".hotbed"})
+_GUARDED_LINKS = (".git", ".git/hooks", ".git/config", ".hotbed")
+
+PathArgument = Annotated[str, about("Absolute, or relative to the workspace", min_length=1)]
+
+
+@dataclass(frozen=True)
+class Target:
+    path: str  # absolute and free of symlinks; open it through `files`, which follows none
+    approval: str = ""
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _is_within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, folder) for folder in folders)
+
+
+def _folded(path: str) -> str:
+    """For rules that forbid: macOS takes every case and composition of a name for the same file."""
+    return unicodedata.normalize("NFD", path).casefold()
+
+
+class Access:
+    """Roots are resolved once, so that a job cannot widen one by replacing it with a symlink."""
+
+    def __init__(self, context: ToolContext) -> None:
+        self._context = context
+        self.workspace = os.path.realpath(context.workspace)
+        self.spill = os.path.realpath(spill_folder(context))
+        self._writable = (self.workspace, *map(self._resolve, context.settings.writable_roots))
+        lent = (self.spill, *map(os.path.realpath, context.readable))
+        self._readable = (*self._writable, *lent)
+        self._private = sorted({os.path.realpath(context.home.state), os.path.realpath(context.home.config)})
+        self._private_folded = [_folded(folder) for folder in self._private]
+        self._lent_from_private = [f for f in lent if self._is_private(f) and f not in self._private]
+
+    def to_read(self, given: str) -> Target:
+        path = self._resolve(given)
+        if self._mode == "full" or _is_within_any(path, self._lent_from_private):
+            return Target(path)
+        self._refuse_private(path)
+        inside = _is_within_any(path, self._readable)
+        return Target(path, "" if inside else f"Read {path}, which is outside the workspace")
+
+    def to_write(self, given: str) -> Target:
+        if self._mode == "read-only":
+            raise ToolError("This turn is read-only, so no file can be changed.")
+        path = self._resolve(given)
+        if self._mode == "full":
+            return Target(path)
+        self._refuse_private(path)
+        if not _is_within_any(path, self._writable):
+            return Target(path, f"Write {path}, which is outside the workspace")
+        if self._is_guarded(path):
+            return Target(path, f"Write {path}, which can make git or Hotbed run commands")
+        return Target(path, f"Write {path}" if self._mode == "ask" else "")
+
+    def hidden_under(self, root: str) -> list[str]:
+        """The folders that a search of `root` must leave out."""
+        if self._mode == "full":
+            return []
+        return [folder for folder in self._private if is_within(_folded(folder), _folded(root))]
+
+    def shown(self, path: str) -> str:
+        """A resolved path as the model should see it."""
+        return path.removeprefix(self.workspace + "/")
+
+    @property
+    def _mode(self) -> str:
+        return self._context.settings.permission_mode
+
+    def _resolve(self, given: str) -> str:
+        try:
+            return os.path.realpath(os.path.join(self.workspace, os.path.expanduser(given)))
+        except (ValueError, OSError) as error:
+            raise ToolError(f"{given!r} is not a usable path: {error}") from None
+
+    def _is_private(self, path: str) -> bool:
+        return _is_within_any(_folded(path), self._private_folded)
+
+    def _refuse_private(self, path: str) -> None:
+        if self._is_private(path):
+            raise ToolError(f"{path} is part of Hotbed's own state or config, which tools may not use.")
+
+    def _is_guarded(self, path: str) -> bool:
+        if _GUARDED_NAMES.intersection(_folded(self.shown(path)).split("/")):
+            return True
+        return _is_within_any(_folded(path), (_folded(self._resolve(link)) for link in _GUARDED_LINKS))
+
+
+class PathTool(TypedTool[A]):
+    """A tool that is bound by these rules."""
+
+    def __init__(self, context: ToolContext, access: Access) -> None:
+        super().__init__(context)
+        self.access = access

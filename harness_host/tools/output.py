@@ -1,0 +1,79 @@
+"""Keeps the results of one model message within a budget. What does not fit goes to a file."""
+
+import contextlib
+import os
+
+from harness_host.tools.base import ToolContext
+from hotbed.protocol.records import Content, Image, Text, text_of
+from hotbed.protocol.text import well_formed
+
+RESULT_BYTES = 50_000
+RESULTS_PER_MESSAGE = 3  # of full size
+PREVIEW_BYTES = 1_000  # a result gets this much even when the budget is spent
+NOTICE_BYTES = 500  # room for the line that says how to read on
+
+
+def spill_folder(context: ToolContext) -> str:
+    return os.path.join(context.home.spill, context.session_id)
+
+
+def result_limit(context_window: int = 0) -> int:
+    """Bytes in one result. At four bytes to a token that is a tenth of a small window."""
+    scaled = context_window * 4 // 10 if context_window else RESULT_BYTES
+    return max(2 * PREVIEW_BYTES, min(RESULT_BYTES, scaled))
+
+
+class OutputBudget:
+    """One for each model message. `context_window` is in tokens; 0 means large."""
+
+    def __init__(self, context: ToolContext, context_window: int = 0) -> None:
+        self._context = context
+        self._each = result_limit(context_window)
+        self._left = self._each * RESULTS_PER_MESSAGE
+
+    def fit(self, content: Content | str) -> Content:
+        """Call once for each result, as it arrives. Images pass through and are not counted."""
+        blocks = (Text(content),) if isinstance(content, str) else content
+        blocks = tuple(Text(well_formed(b.text)) if isinstance(b, Text) else b for b in blocks)
+        whole = text_of(blocks).encode()
+        room = min(self._each, max(self._left, PREVIEW_BYTES + NOTICE_BYTES))
+        self._left -= min(len(whole), room)
+        if len(whole) <= room:
+            return blocks
+        images = (block for block in blocks if isinstance(block, Image))
+        return (Text(self._preview(whole, room - NOTICE_BYTES)), *images)
+
+    def _preview(self, whole: bytes, size: int) -> str:
+        # "ignore" drops only the character that a cut goes through.
+        head = whole[: size // 2].decode(errors="ignore")
+        tail = whole[-size // 2 :].decode(errors="ignore")
+        shown = head.encode()
+        omitted = len(whole) - len(shown) - len(tail.encode())
+        try:
+            advice = f"To see them, read {self._spill(whole)} with {_position_after(shown)}"
+        except OSError as error:
+            advice = f"They could not be saved ({error.strerror}); ask for less output at a time"
+        return f"{head}\n\n[{omitted} of {len(whole)} bytes are left out here. {advice}.]\n\n{tail}"
+
+    def _spill(self, whole: bytes) -> str:
+        folder = spill_folder(self._context)
+        os.makedirs(folder, 0o700, exist_ok=True)
+        path = os.path.join(folder, f"{os.urandom(6).hex()}.txt")
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(whole)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+            raise
+        return path
+
+
+def _position_after(shown: bytes) -> str:
+    return read_position(shown.count(b"\n") + 1, len(shown) - shown.rfind(b"\n"))
+
+
+def read_position(line: int, column: int) -> str:
+    """The arguments that make `read` start there."""
+    return f"offset={line}" if column == 1 else f"offset={line} column={column}"

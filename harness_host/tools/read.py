@@ -1,0 +1,102 @@
+"""The `read` tool: one page of a file, however large the file or its lines."""
+
+import asyncio
+import codecs
+import os
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Annotated
+
+from harness_host.tools.access import Access, PathArgument, PathTool, is_within
+from harness_host.tools.arguments import Arguments, about
+from harness_host.tools.base import Action, ToolContext, ToolError
+from harness_host.tools.files import explained, opened_file
+from harness_host.tools.images import IMAGE_BYTES, image_block, image_type
+from harness_host.tools.output import read_position
+from hotbed.protocol.records import Content, Text
+
+_SCAN_BYTES = 1 << 18
+
+
+class ReadArguments(Arguments, frozen=True):
+    path: PathArgument
+    offset: Annotated[int, about("First line, from 1", ge=0)] = 1
+    limit: Annotated[int, about("Most lines to return; default 2000", ge=1)] = 2000
+    column: Annotated[int, about("Byte of the first line to start at, from 1; for very long lines", ge=0)] = 1
+
+
+class Read(PathTool[ReadArguments]):
+    name = "read"
+    description = (
+        "Read a text file, or view a PNG, JPEG, GIF or WebP image. Text comes as it is, without line "
+        "numbers. A long file ends with a note that says where to read on."
+    )
+    arguments = ReadArguments
+    concurrent = True
+
+    def __init__(self, context: ToolContext, access: Access, page_bytes: int) -> None:
+        super().__init__(context, access)
+        self._page_bytes = page_bytes
+
+    def plan(self, call: ReadArguments) -> Action:
+        target = self.access.to_read(call.path)
+        return Action(partial(self._read, target.path, call), side_effects=False, approval=target.approval)
+
+    async def _read(self, path: str, call: ReadArguments) -> Content | str:
+        line, column = max(call.offset, 1), max(call.column, 1)
+        with explained("read", path), opened_file(path) as (descriptor, size):
+            window = os.pread(descriptor, self._page_bytes + 1, 0)
+            if image_type(window):
+                return Text(f"The image {path}"), image_block(os.pread(descriptor, IMAGE_BYTES + 1, 0))
+            if b"\0" in window and not is_within(path, self.access.spill):
+                raise ToolError(f"{path} is a binary file of {size} bytes. Inspect it with bash.")
+            if (line, column) != (1, 1):
+                start = await _seek(descriptor, line, column)
+                window = os.pread(descriptor, self._page_bytes + 1, start)
+        return self._page(window, line, column, call.limit) if window else "[The file is empty.]"
+
+    def _page(self, window: bytes, line: int, column: int, limit: int) -> str:
+        """`window` holds one byte more than a page, unless the file ends first."""
+        page = window[: self._page_bytes]
+        lines = min(page.count(b"\n"), limit)
+        if lines == limit or (lines and len(page) < len(window)):
+            page = page[: _after_lines(page, lines)]
+        if len(page) == len(window):
+            return page.decode(errors="replace")
+        text, used = codecs.utf_8_decode(page, "replace", False)  # leaves out a character that was cut
+        if lines:
+            shown = f"Lines {line}-{line + lines - 1}"
+            return f"{text}\n[{shown}. Read on with {read_position(line + lines, 1)}.]"
+        return f"{text}\n[Part of line {line}. Read on with {read_position(line, column + used)}.]"
+
+
+def _after_lines(data: bytes, count: int) -> int:
+    return len(data) - len(data.split(b"\n", count)[-1])
+
+
+async def _chunks(descriptor: int, position: int) -> AsyncIterator[tuple[int, bytes]]:
+    while chunk := os.pread(descriptor, _SCAN_BYTES, position):
+        yield position, chunk
+        position += len(chunk)
+        await asyncio.sleep(0)  # other calls go on, and this one can be cancelled
+
+
+async def _start_of_line(descriptor: int, line: int) -> int:
+    passed, unended = 0, False
+    async for position, chunk in _chunks(descriptor, 0):
+        unended = not chunk.endswith(b"\n")
+        ends = chunk.count(b"\n")
+        if line <= passed + ends + unended:
+            return position + _after_lines(chunk, line - 1 - passed)
+        passed += ends
+    raise ToolError(f"offset={line} is past the end: the file has {passed + unended} lines.")
+
+
+async def _seek(descriptor: int, line: int, column: int) -> int:
+    wanted = (start := await _start_of_line(descriptor, line)) + column - 1
+    async for position, chunk in _chunks(descriptor, start):
+        if b"\n" in chunk[: wanted - position]:
+            break
+        if wanted < position + len(chunk):
+            return wanted
+    raise ToolError(f"column={column} is past the end of line {line}.")
