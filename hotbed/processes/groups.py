@@ -1,10 +1,13 @@
-"""Ending processes that Hotbed started, by their ids."""
+"""Ending processes that Hotbed started. psutil checks each one's start time, so a reused pid is safe."""
 
 import contextlib
 import os
 import signal
 
 import psutil
+
+# Started by this process but no longer its descendants, as happens where there is no subreaper.
+detached: list[psutil.Process] = []
 
 
 def signal_group(pgid: int, number: int = signal.SIGKILL) -> bool:
@@ -16,10 +19,30 @@ def signal_group(pgid: int, number: int = signal.SIGKILL) -> bool:
     return True
 
 
+def members(pgid: int) -> list[psutil.Process]:
+    found = []
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == pgid:
+                found.append(psutil.Process(pid))
+    return found
+
+
 def kill_tree(root: psutil.Process) -> None:
-    """Kill a process and all that descends from it, whichever group each has moved to."""
+    """Kill a process and its descendants, with their groups, which catches any that fork meanwhile."""
     with contextlib.suppress(psutil.Error):
-        for process in [*root.children(recursive=True), root]:
-            with contextlib.suppress(psutil.Error):
-                if process.pid != os.getpid():
-                    process.kill()
+        for process in [root, *root.children(recursive=True)]:
+            with contextlib.suppress(OSError, psutil.Error):
+                if process.pid == os.getpid() or not process.is_running():
+                    continue
+                if os.getsid(process.pid) != os.getsid(0):
+                    signal_group(os.getpgid(process.pid))
+                process.kill()
+
+
+def end_descendants() -> None:
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)  # raises when there is no child, which spares a walk over all processes
+        kill_tree(psutil.Process())
+    while detached:
+        kill_tree(detached.pop())

@@ -89,6 +89,7 @@ class AssistantMessage(StepRecord, frozen=True, tag="assistant"):
     model: str = ""
     binding: str = ""  # names the request that `replay` data belongs to; it is void under any other
     usage: Usage | None = None
+    boundary: int = 0  # how many compactions preceded the request that `usage` measures
 
 
 class Intent(StepRecord, frozen=True, tag="intent"):

@@ -29,6 +29,7 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     max_retries: Annotated[int, _count("Further tries after a model request fails or breaks off")] = 4
     max_steps: Annotated[int, _count("Model replies in one turn; 0 disables")] = 1000
     max_turn_tokens: Annotated[int, _count("Input and output tokens in one turn; 0 disables")] = 0
+    max_turn_ms: Annotated[int, _count("No new step starts after this long; 0 disables")] = 0
     permission_mode: Annotated[PermissionMode, _about("What tools may do without asking")] = "workspace"
     writable_roots: Annotated[tuple[str, ...], _about("Further folders that tools may write to")] = ()
     web_fetch_approved: Annotated[tuple[str, ...], _about("Further pre-approved `web_fetch` hosts")] = ()

@@ -2,8 +2,6 @@
 
 import os
 
-SOCKET_PATH_LIMIT = 100  # sun_path holds 104 bytes on macOS and 108 on Linux
-
 
 class Home:
     def __init__(self, state: str, config: str) -> None:

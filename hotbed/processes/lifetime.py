@@ -1,0 +1,46 @@
+"""How a runner or a harness host ends: with its parent, on a signal, or when its turn is done."""
+
+import os
+import signal
+import threading
+from typing import NoReturn
+
+from hotbed.processes.groups import end_descendants
+from hotbed.processes.programs import build_id
+from hotbed.protocol.frames import EXIT_GRACE_OVER, EXIT_OTHER_BUILD
+
+
+def require_build(parent_build: str) -> None:
+    if parent_build != build_id():
+        raise SystemExit(EXIT_OTHER_BUILD)
+
+
+class Lifetime:
+    def __init__(self, lifeline: int, *, runs_tools: bool) -> None:
+        self.grace_ms = 0  # set when a turn begins; until then a signal acts at once
+        self._runs_tools = runs_tools
+        self._stopping = False
+        os.set_inheritable(lifeline, False)
+        # Plain handlers and a thread, so that a blocked event loop delays none of this.
+        signal.signal(signal.SIGTERM, self._on_stop_signal)
+        signal.signal(signal.SIGINT, self._on_stop_signal)
+        signal.signal(signal.SIGALRM, lambda *_: self.exit(EXIT_GRACE_OVER))
+        threading.Thread(target=self._outlive_no_parent, args=(lifeline,), daemon=True).start()
+
+    def exit(self, code: int) -> NoReturn:
+        try:
+            if self._runs_tools:
+                end_descendants()
+        finally:
+            os._exit(code)
+
+    def _outlive_no_parent(self, lifeline: int) -> None:
+        os.read(lifeline, 1)  # nothing is ever written: it returns when the parent's end closes
+        self.exit(1)
+
+    def _on_stop_signal(self, *_: object) -> None:
+        if not self.grace_ms:
+            self.exit(EXIT_GRACE_OVER)
+        if not self._stopping:
+            self._stopping = True
+            signal.setitimer(signal.ITIMER_REAL, self.grace_ms / 1000)

@@ -1,0 +1,64 @@
+"""The bodies that the HTTP API accepts."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from hotbed.settings.declared import PermissionMode
+
+BODY_LIMIT = 32 << 20
+SessionId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}\Z")]
+
+
+class Body(Struct, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Caller(Body, kw_only=True):
+    """What a client brings to a turn. Without `env`, the daemon's own environment applies."""
+
+    settings: dict[str, Any] = {}
+    env: dict[str, str] | None = None
+
+
+class NewSession(Caller, kw_only=True):
+    workspace: str
+    session_id: SessionId | None = None
+    model: str | None = None
+    permission_mode: PermissionMode | None = None
+    harness: Literal["builtin"] | None = None
+
+
+class AttachedImage(Body):
+    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+    data: Annotated[bytes, Meta(min_length=1, max_length=3_750_000)]  # 5 MB as base64, Anthropic's limit
+
+
+class NewTurn(Caller, kw_only=True):
+    text: str
+    images: tuple[AttachedImage, ...] = ()
+    idempotency_key: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
+    can_answer: bool | None = None
+    aside: bool = False
+
+
+class CancelTurn(Body):
+    input_id: str | None = None
+
+
+class Decision(Body):
+    allow: bool
+
+
+class ForkSession(Body):
+    session_id: SessionId | None = None
+    after: str | None = None  # the input_id of the last turn to keep
+
+
+class VerifySession(Body):
+    repair: bool = False
+
+
+class TrustFolder(Body):
+    workspace: str
+    digest: str | None = None  # of the config that the user was shown; None withdraws trust

@@ -1,0 +1,138 @@
+"""Folds a log's records into the live context: what the model is shown."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from hotbed.protocol.records import (
+    AssistantMessage,
+    Call,
+    Compaction,
+    ContextRecord,
+    Exchange,
+    Intent,
+    Note,
+    Step,
+    StepKey,
+    Text,
+    ToolResult,
+    UserMessage,
+)
+
+CallOutcome = Literal["confirmed", "not_started", "unknown"]
+MISSING_RESULT: dict[CallOutcome, str] = {
+    "not_started": "This call was not started, so it had no effects.",
+    "unknown": "This call was interrupted and its effects are unknown. Check them before you repeat it.",
+}
+CONTEXT_TYPES = frozenset({"user", "note", "assistant", "intent", "result", "compaction"})
+decode_record = msgspec.json.Decoder(ContextRecord).decode
+
+
+class Context(Struct):
+    summary: str = ""
+    carried: list[Step] = []  # steps that live in the last compaction's record
+    kept: list[Step] = []  # steps that live in the log itself
+    boundary: int = 0
+    note: str = ""  # the last one that the model can still see
+
+    @property
+    def steps(self) -> list[Step]:
+        return self.carried + self.kept
+
+    def apply(self, compaction: Compaction) -> None:
+        # If `first_kept` was lost to damage, keeping too much is the safe mistake.
+        first = next((i for i, step in enumerate(self.kept) if step.key == compaction.first_kept), 0)
+        del self.kept[:first]
+        if compaction.summary != self.summary:
+            self.note = ""
+        self.summary, self.carried = compaction.summary, list(compaction.carried)
+        self.boundary = compaction.base + 1
+
+
+class Draft:
+    """The records of one reply, which a crash may have cut short at any point."""
+
+    def __init__(self, key: StepKey) -> None:
+        self.key = key
+        self.message: AssistantMessage | None = None
+        self.started: dict[str, Call] = {}
+        self.results: dict[str, ToolResult] = {}
+
+    def add(self, record: AssistantMessage | Intent | ToolResult) -> None:
+        if isinstance(record, AssistantMessage):
+            self.message = record
+        elif isinstance(record, Intent):
+            self.started[record.call.id] = record.call
+        else:
+            self.results[record.call_id] = record
+
+    def calls(self) -> list[Call]:
+        if self.message is None:
+            return list(self.started.values())
+        return [block for block in self.message.content if isinstance(block, Call)]
+
+    def outcome(self, call: Call) -> CallOutcome:
+        if call.id in self.results:
+            return "confirmed"
+        return "unknown" if call.id in self.started else "not_started"
+
+    def exchange(self) -> Exchange:
+        """The reply with a result for every call, whether or not one was recorded."""
+        input_id, step, calls = self.key.input_id, self.key.step, self.calls()
+        results = (
+            self.results.get(call.id)
+            or ToolResult(input_id, step, call.id, (Text(MISSING_RESULT[self.outcome(call)]),), True)
+            for call in calls
+        )
+        message = self.message or AssistantMessage(input_id, step, tuple(calls))
+        return Exchange(input_id, step, message, tuple(results))
+
+
+def call_outcomes(drafts: Iterable[Draft]) -> list[dict[str, str]]:
+    return [
+        {"call_id": call.id, "tool_name": call.name, "outcome": draft.outcome(call)}
+        for draft in drafts
+        for call in draft.calls()
+    ]
+
+
+def with_note(prompt: UserMessage, note: str) -> UserMessage:
+    return UserMessage(prompt.input_id, prompt.step, (Text(note), *prompt.content))
+
+
+class Fold:
+    """Takes records in log order. It must start at or before the first that the last compaction keeps."""
+
+    def __init__(self, records: Iterable[ContextRecord]) -> None:
+        self._context = Context()
+        self._steps: dict[StepKey, UserMessage | Draft] = {}
+        for record in records:
+            self._add(record)
+
+    def _add(self, record: ContextRecord) -> None:
+        if isinstance(record, Compaction):
+            self._context.apply(record)
+            if record.first_kept in self._steps:
+                while (oldest := next(iter(self._steps))) != record.first_kept:
+                    del self._steps[oldest]
+            return
+        key = record.key
+        step = self._steps.get(key)
+        if isinstance(record, UserMessage):
+            self._steps[key] = record
+        elif isinstance(record, Note):
+            if isinstance(step, UserMessage):
+                self._steps[key], self._context.note = with_note(step, record.text), record.text
+        else:
+            if not isinstance(step, Draft):
+                step = self._steps[key] = Draft(key)
+            step.add(record)
+
+    def drafts(self) -> list[Draft]:
+        return [step for step in self._steps.values() if isinstance(step, Draft)]
+
+    def context(self) -> Context:
+        self._context.kept = [s.exchange() if isinstance(s, Draft) else s for s in self._steps.values()]
+        return self._context

@@ -1,0 +1,203 @@
+"""The messages between supervisor, runner and harness. Requests go down and events come up."""
+
+from typing import Any, Literal
+
+from msgspec import Raw, Struct
+
+from hotbed.protocol.context import Context
+from hotbed.protocol.events import Event, Payload
+from hotbed.protocol.records import Compaction, Content
+from hotbed.settings.inputs import Inputs
+from hotbed.settings.profile import Profile
+
+Stages = dict[str, int]  # nanoseconds by stage name
+EXIT_GRACE_OVER = 75
+EXIT_OTHER_BUILD = 78
+
+
+class Frame(Struct, omit_defaults=True, tag_field="frame", tag=True):
+    pass
+
+
+class Plan(Struct, omit_defaults=True):
+    """What a workspace's files say to the model. It holds until one of `inputs` changes."""
+
+    system: str
+    memory: str
+    readable: tuple[str, ...]
+    inputs: Inputs
+    warnings: tuple[str, ...] = ()
+    git: str | None = ""  # None until the harness, which has the sandbox, has asked git
+
+
+class LiveRange(Struct, frozen=True):
+    """The part of a log that holds the live context. An `offset` of 0 means its top."""
+
+    path: str
+    offset: int
+    seq: int
+    end: int
+
+
+class Scope(Struct, frozen=True):
+    """Where a turn runs and under which rules."""
+
+    session_id: str
+    workspace: str
+    state_folder: str
+    config_folder: str
+    profile: Profile
+    env: dict[str, str]  # for tools, so without keys
+
+
+# From the supervisor to a runner.
+
+
+class Prime(Frame):
+    scope: Scope
+    live: LiveRange | None
+    plan: Plan | None  # from an earlier runner in this workspace; it may be out of date
+
+
+class Begin(Frame):
+    input_id: str
+    content: Content
+    sent_ns: int
+    grace_ms: int
+    prime: Prime | None = None  # for a runner that was not primed
+    env: dict[str, str] | None = None  # if not the one it was primed with
+    wants_title: bool = False
+    aside: bool = False
+
+
+# From the runner to its harness.
+
+
+class Load(Frame):
+    scope: Scope
+    plan: Plan
+    context: Context
+
+
+class Start(Frame):
+    begin: Begin
+    load: Load | None  # if there was none before, or that one is out of date
+    stages: Stages
+    sent_ns: int
+    runner_pid: int
+
+
+# Control, which the runner passes on.
+
+
+class Cancel(Frame):
+    pass
+
+
+class Steer(Frame):
+    input_id: str
+    content: Content
+
+
+class Reconnect(Frame):
+    """The user is typing: open the model connection again if it has closed."""
+
+
+class Answer(Frame):
+    """The reply to a Question with that ticket."""
+
+    ticket: int
+    refusal: str = ""
+    compaction: Compaction | None = None  # one that landed after the harness read the log
+
+
+Control = Cancel | Steer | Reconnect | Answer
+ToRunner = Prime | Begin | Control
+ToHarness = Load | Start | Control
+
+
+# Up to the supervisor.
+
+
+class Ready(Frame):
+    """The harness is loaded and warm."""
+
+
+class Planned(Frame):
+    plan: Plan
+
+
+class Relay(Frame):
+    event: Event
+
+
+class Append(Frame):
+    record: Raw
+
+
+class Timed(Frame):
+    stages: Stages
+    output_ns: int = 0  # when the model's first output arrived
+    setup: Stages = {}  # what session_setup went on
+    hooks_ns: int = 0
+
+
+class Reaped(Frame):
+    pid: int
+
+
+class Log(Frame):
+    level: Literal["info", "warning", "error"]
+    event: str
+    fields: dict[str, Any] = {}
+
+
+class Question(Frame, kw_only=True):
+    ticket: int = 0  # 0 wants no answer
+
+
+class Sync(Question):
+    """Answered once the prompt and every record so far are on disk."""
+
+
+class Spawned(Question):
+    pid: int
+
+
+class Ask(Question):
+    request: Payload
+
+
+class ClaimCompaction(Question):
+    base: int
+    wait: bool
+
+
+class Compacted(Question):
+    """Ends a claim, with a record or without."""
+
+    compaction: Compaction | None
+
+
+FromRunner = (
+    Ready | Planned | Relay | Append | Timed | Reaped | Log | Sync | Spawned | Ask | ClaimCompaction | Compacted
+)
+
+
+# Between the supervisor and the fork server.
+
+
+class Launch(Frame):
+    """How to start a runner. Its channel and lifeline travel beside this as descriptors."""
+
+    in_process: bool
+    standby: bool
+
+
+class Forked(Frame):
+    pid: int
+
+
+class Exited(Frame):
+    pid: int
+    status: int

@@ -1,0 +1,40 @@
+"""A `config.toml`: the user's, or a trusted workspace's."""
+
+import os
+import tomllib
+
+import msgspec
+from msgspec import Struct
+
+from hotbed.errors import HotbedError
+from hotbed.settings import parsing
+from hotbed.settings.profile import Hook
+from hotbed.settings.providers import Provider
+
+CONFIG_LIMIT = 1 << 20
+
+
+class Config(Struct, frozen=True):
+    values: parsing.Values = {}
+    providers: dict[str, Provider] = {}
+    hooks: tuple[Hook, ...] = ()
+
+    def under(self, other: "Config") -> "Config":
+        return Config(self.values | other.values, self.providers | other.providers, self.hooks + other.hooks)
+
+
+def workspace_config_file(workspace: str) -> str:
+    return os.path.join(workspace, ".hotbed", "config.toml")
+
+
+def parse_config(content: bytes | None, path: str) -> Config:
+    if content is not None and len(content) > CONFIG_LIMIT:
+        raise HotbedError("bad_setting", f"{path} is larger than {CONFIG_LIMIT} bytes.")
+    try:
+        document = tomllib.loads((content or b"").decode("utf-8-sig"))
+        tables = {name: document.pop(name) for name in ("providers", "hooks") if name in document}
+        return msgspec.convert({"values": parsing.from_keys(document, path), **tables}, Config)
+    except UnicodeDecodeError as error:
+        raise HotbedError("bad_setting", f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise HotbedError("bad_setting", f"{path} is not valid: {error}") from None

@@ -1,0 +1,88 @@
+"""Turns variables, config keys and request fields into settings, refusing a bad one by name."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, get_args, get_origin
+
+import msgspec
+
+from hotbed.errors import HotbedError
+from hotbed.settings.declared import DaemonSettings, TurnSettings
+
+Values = dict[str, Any]  # parsed, by setting name
+
+TURN = {field.name: field for field in msgspec.structs.fields(TurnSettings)}
+DAEMON = {field.name: field for field in msgspec.structs.fields(DaemonSettings)}
+_ALL = TURN | DAEMON
+_SWITCH = dict.fromkeys(("0", "false", "off", "no"), False) | dict.fromkeys(("1", "true", "on", "yes"), True)
+
+
+def variable(name: str) -> str:
+    return f"HB_{name.upper()}"
+
+
+def only(names: Mapping[str, object], values: Values) -> Values:
+    return {name: value for name, value in values.items() if name in names}
+
+
+def from_environment(env: Mapping[str, str]) -> Values:
+    given = {variable(name): env[variable(name)] for name in _ALL if variable(name) in env}
+    return from_keys(given, "the environment")
+
+
+def from_keys(given: Mapping[str, Any], source: str) -> Values:
+    """`given` may spell a setting `standby_max` or `HB_STANDBY_MAX`. A blank value is an unset one."""
+    values: Values = {}
+    for key, raw in given.items():
+        name = key.strip().lower().replace("-", "_").removeprefix("hb_")
+        if name not in _ALL:
+            hints = [f" Did you mean {close}?" for close in difflib.get_close_matches(name, _ALL, 1)]
+            raise HotbedError("bad_setting", f"{key!r} in {source} is not a setting.{''.join(hints)}")
+        value = raw.strip() if isinstance(raw, str) else raw
+        if value is None or value == "":
+            continue
+        try:
+            values[name] = _convert(name, value)
+        except (ValueError, msgspec.ValidationError):
+            problem = f"{key} in {source} is {raw!r}, but must be {_expected(name)}."
+            raise HotbedError("bad_setting", problem) from None
+    return values
+
+
+def _convert(name: str, value: Any) -> Any:
+    field = _ALL[name]
+    if isinstance(field.default, bool):
+        value = _SWITCH.get(str(value).lower(), value)
+    elif isinstance(value, str) and isinstance(field.default, int):
+        value = int(value)
+    elif isinstance(value, str) and isinstance(field.default, tuple):
+        value = [item.strip() for item in re.split("[,:]" if name == "writable_roots" else ",", value)]
+        value = [item for item in value if item]
+    elif isinstance(value, str) and _choices(name):
+        value = value.lower()
+    converted = msgspec.convert(value, field.type)
+    return tuple(map(_absolute, converted)) if name == "writable_roots" else converted
+
+
+def _absolute(path: str) -> str:
+    if not os.path.isabs(expanded := os.path.expanduser(path)):
+        raise ValueError(path)
+    return expanded
+
+
+def _choices(name: str) -> tuple[str, ...]:
+    base = get_args(_ALL[name].type)[0]
+    return () if get_origin(base) is tuple else get_args(base)
+
+
+def _expected(name: str) -> str:
+    field = _ALL[name]
+    if isinstance(field.default, bool):
+        return "on or off (1 or 0, true or false)"
+    if isinstance(field.default, int):
+        return f"a whole number, {get_args(field.type)[1].ge} or more"
+    if isinstance(field.default, tuple):
+        return "a list of absolute paths" if name == "writable_roots" else "a list of names"
+    return f"one of {', '.join(_choices(name))}" if _choices(name) else "text"

@@ -1,0 +1,162 @@
+"""From `PROVIDER/NAME` and an environment to an Endpoint."""
+
+import ipaddress
+import urllib.parse
+import urllib.request
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from hotbed.errors import HotbedError
+from hotbed.settings.catalogue import DEFAULT_MODELS, limits_of
+from hotbed.settings.declared import TurnSettings
+from hotbed.settings.profile import Api, Endpoint
+
+Env = Mapping[str, str]
+
+
+class Provider(Struct, frozen=True, forbid_unknown_fields=True):
+    """A `[providers.NAME]` table."""
+
+    base_url: str
+    api: Api = "openai"
+    base_url_env: str = ""
+    api_key_env: str = ""
+    api_key: str = ""
+    headers: dict[str, str] = {}
+    compress: Literal["", "gzip", "zstd"] = ""
+    context_window: int = 0
+    max_output_tokens: int = 0
+
+
+BUILT_IN = {
+    "anthropic": Provider("https://api.anthropic.com", "anthropic", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+    "openai": Provider("https://api.openai.com/v1", "openai", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    "openai-responses": Provider(
+        "https://api.openai.com/v1", "openai-responses", "OPENAI_BASE_URL", "OPENAI_API_KEY"
+    ),
+    "deepseek": Provider("https://api.deepseek.com", "openai", "DEEPSEEK_BASE_URL", "DEEPSEEK_API_KEY"),
+    "openrouter": Provider("https://openrouter.ai/api/v1", "openai", "OPENROUTER_BASE_URL", "OPENROUTER_API_KEY"),
+    "ollama": Provider("http://127.0.0.1:11434/v1", "openai", "OLLAMA_HOST"),
+    "scripted": Provider("", "openai", "SCRIPTED_BASE_URL"),
+}
+_BEARER_TOKEN = "ANTHROPIC_AUTH_TOKEN"
+_OPENAI_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
+_OTHER_KEYS = ("OPENAI_ADMIN_KEY", "AZURE_OPENAI_API_KEY", "GEMINI_API_KEY", "GROQ_API_KEY", "XAI_API_KEY")
+
+NO_MODEL = (
+    "No model is set up. Export ANTHROPIC_API_KEY, OPENAI_API_KEY, DEEPSEEK_API_KEY or OPENROUTER_API_KEY; "
+    "or install Ollama and `ollama pull` a model; or set HB_MODEL=openai/NAME with OPENAI_BASE_URL for any "
+    "compatible server. `hotbed demo` shows a turn on a scripted model."
+)
+
+
+def _value(env: Env, name: str) -> str:
+    return env.get(name, "").strip()
+
+
+def _key_variables(provider: Provider) -> tuple[str, ...]:
+    return (provider.api_key_env, *([_BEARER_TOKEN] if provider is BUILT_IN["anthropic"] else []))
+
+
+def secret_variables(providers: Mapping[str, Provider]) -> set[str]:
+    known = (*BUILT_IN.values(), *providers.values())
+    return {name for provider in known for name in _key_variables(provider) if name} | set(_OTHER_KEYS)
+
+
+def layered(daemon: Env, caller: Env, providers: Mapping[str, Provider]) -> dict[str, str]:
+    """The caller's variables over the daemon's. The daemon's key never follows a caller to another server."""
+    env = dict(daemon)
+    for provider in (*BUILT_IN.values(), *providers.values()):
+        url = _value(caller, provider.base_url_env)
+        if url and url != (_value(daemon, provider.base_url_env) or provider.base_url):
+            for name in _key_variables(provider):
+                env.pop(name, None)
+    return env | {name: value for name, value in caller.items() if value.strip()}
+
+
+def model_from_keys(env: Env) -> str:
+    for name, model in DEFAULT_MODELS.items():
+        if any(_value(env, key) for key in _key_variables(BUILT_IN[name])):
+            return f"{name}/{model}"
+    return ""
+
+
+def base_url_of(provider: Provider, env: Env) -> str:
+    url = _value(env, provider.base_url_env) or provider.base_url
+    if provider is BUILT_IN["ollama"]:
+        # OLLAMA_HOST is a bind address: its scheme and port are optional, and it has no /v1.
+        if "://" not in url:
+            url = f"http://{url}" if url.rpartition(":")[2].isdigit() else f"http://{url}:11434"
+        url = url.rstrip("/").removesuffix("/v1").replace("//0.0.0.0", "//127.0.0.1") + "/v1"
+    return url.rstrip("/")
+
+
+def endpoint_for(label: str, env: Env, providers: Mapping[str, Provider], settings: TurnSettings) -> Endpoint:
+    name, _, model = label.partition("/")
+    known = {**BUILT_IN, **providers}
+    if name not in known or not model:
+        raise HotbedError(
+            "bad_setting",
+            f"The model {label!r} (HB_MODEL) must be PROVIDER/NAME, with a provider of: {', '.join(known)}.",
+        )
+    provider = known[name]
+    url = base_url_of(provider, env)
+    host = _host_of(url, provider.base_url_env or f"providers.{name}.base_url")
+    key_name = next((key for key in _key_variables(provider) if _value(env, key)), provider.api_key_env)
+    key = _value(env, key_name) or provider.api_key
+    if key_name and not key and url == provider.base_url.rstrip("/"):
+        raise HotbedError("no_key", f"{label} needs a key. Export {key_name}.")
+    headers = dict(provider.headers)
+    if key_name == _BEARER_TOKEN:
+        headers["Authorization"], key = f"Bearer {key}", ""
+    if provider.api_key_env == "OPENAI_API_KEY":
+        headers |= {header: env[given] for given, header in _OPENAI_HEADERS.items() if _value(env, given)}
+    window, output = limits_of(model)
+    return Endpoint(
+        provider=name,
+        model=model,
+        api=provider.api,
+        base_url=url,
+        context_window=settings.context_window or provider.context_window or window,
+        max_output_tokens=settings.max_output_tokens or provider.max_output_tokens or output,
+        key=key,
+        key_name=key_name,
+        headers=tuple(headers.items()),
+        compress=provider.compress,
+        proxy=_proxy_for(url, host, env),
+        ca_file=_value(env, "SSL_CERT_FILE") or _value(env, "REQUESTS_CA_BUNDLE"),
+        ca_dir=_value(env, "SSL_CERT_DIR"),
+    )
+
+
+def _host_of(url: str, source: str) -> str:
+    try:
+        parts = urllib.parse.urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts.hostname
+    except ValueError:
+        pass
+    raise HotbedError("bad_setting", f"{source} must be a URL that starts with http:// or https://.")
+
+
+def _proxy_for(url: str, host: str, env: Env) -> str:
+    def setting(scheme: str) -> str:
+        return _value(env, f"{scheme}_proxy") or _value(env, f"{scheme.upper()}_PROXY")
+
+    parts = urllib.parse.urlsplit(url)
+    proxy = setting(parts.scheme) or setting("all")
+    if not proxy or _is_local(host):
+        return ""
+    if urllib.request.proxy_bypass_environment(parts.netloc, {"no": setting("no")}):  # type: ignore[attr-defined]
+        return ""
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_local(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
