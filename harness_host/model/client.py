@@ -1,0 +1,136 @@
+"""One conversation with one model: the request so far, the connection, and one attempt at a time."""
+
+import contextlib
+import copy
+from collections.abc import Iterable, Sequence
+
+from harness_host.model import failures
+from harness_host.model.formats import FORMATS
+from harness_host.model.http.connection import Connection
+from harness_host.model.http.dial import dial
+from harness_host.model.http.framing import framed
+from harness_host.model.http.link import Link
+from harness_host.model.http.route import BadRoute, Route, plan_route
+from harness_host.model.rehearsal import Understudy
+from harness_host.model.response import Response
+from harness_host.model.transcript import Transcript
+from harness_host.model.types import Listener, Reply, ToolDefinition
+from hotbed.protocol.records import Step, StepKey, Text, UserMessage
+from hotbed.settings.declared import TurnSettings
+from hotbed.settings.profile import Endpoint
+
+
+class ModelClient:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        settings: TurnSettings,
+        system: str,
+        tools: Sequence[ToolDefinition],
+        *,
+        cache_key: str = "",
+    ) -> None:
+        """`cache_key` is the session's id, for APIs that route a request to its cache by one."""
+        self._endpoint = endpoint
+        self._idle_timeout_s = settings.stream_idle_timeout_ms / 1000
+        self._wire = FORMATS[endpoint.api](endpoint, settings.thinking, cache_key)
+        self._transcript = Transcript(self._wire, system, tools)
+        self._link = Link(self._dial)
+        self._head = b""
+        with contextlib.suppress(BadRoute):  # dialling meets it again, and reports it
+            self._head = self._route().head
+
+    @property
+    def size(self) -> int:
+        """Bytes in the request's body so far."""
+        return self._transcript.size
+
+    @property
+    def estimated_tokens(self) -> int:
+        return self._transcript.estimated_tokens
+
+    @property
+    def connected(self) -> bool:
+        return self._link.connected
+
+    def extend(self, steps: Iterable[Step]) -> None:
+        self._transcript.extend(steps)
+
+    def clear(self) -> None:
+        self._transcript.clear()
+
+    async def connect(self) -> None:
+        """Open the connection ahead of time. It sends no request, and leaves failures to `stream`."""
+        if not self.connected:
+            await self._link.open()
+
+    async def stream(
+        self,
+        key: StepKey,
+        listener: Listener,
+        *,
+        extra: UserMessage | None = None,
+        forbid_tools: bool = False,
+    ) -> Reply:
+        """Ask for the next reply. `extra` is sent last and not kept. Retrying is up to the caller.
+
+        The request goes out again, and `on_sent` with it, only when a kept connection proves dead or when
+        the server refuses old thinking or images, which are then left out.
+        """
+        while True:  # each kind of baggage can be dropped only once
+            body = self._transcript.body(extra, forbid_tools)
+            request = framed(self._head, body.pieces, body.size, self._endpoint.compress)
+            try:
+                response = await self._post(request, listener)
+            except BaseException:
+                self.close()  # which tells the server to stop generating
+                raise
+            if not self._drop_refused_baggage(response):
+                return response.reply(key, body.binding)
+
+    async def rehearse(self) -> None:
+        """Run `stream` against a stand-in, so that a forked process takes its page faults while idle."""
+        prompt = UserMessage("rehearsal", 0, (Text("Ready?"),))
+        with contextlib.suppress(OSError), contextlib.closing(Understudy(self._wire.sample)) as understudy:
+            twin = copy.copy(self)
+            twin._transcript, twin._link = Transcript(self._wire, "", ()), Link(understudy.dial)
+            with contextlib.closing(twin):
+                await twin.connect()
+                twin.extend([prompt])
+                await twin.stream(prompt.key, understudy)
+
+    def close(self) -> None:
+        self._link.close()
+
+    async def _post(self, request: list[bytes], listener: Listener) -> Response:
+        if kept := await self._link.kept():
+            response = await self._exchange(kept, request, listener)
+            died_unnoticed = response.hung_up and not kept.answered and self._link.holds(kept)
+            if not died_unnoticed:
+                return response
+        opened = await self._link.open()
+        if isinstance(opened, Connection):
+            return await self._exchange(opened, request, listener)
+        response = Response(self._wire, listener)
+        response.failure = failures.unreachable(self._endpoint, opened)
+        return response
+
+    async def _exchange(self, connection: Connection, request: list[bytes], listener: Listener) -> Response:
+        response = Response(self._wire, listener)
+        connection.send(request, response, listener.on_sent)
+        await response.read_from(connection, self._idle_timeout_s)
+        if response.failure and connection.in_response:
+            connection.close()
+        connection.release()
+        return response
+
+    def _drop_refused_baggage(self, response: Response) -> bool:
+        if response.failure is None or response.has_output:
+            return False
+        return any(self._transcript.drop(baggage) for baggage in failures.baggage_blamed_by(response.failure))
+
+    def _route(self) -> Route:
+        return plan_route(self._endpoint, self._wire.path, self._wire.headers())
+
+    async def _dial(self) -> Connection:
+        return await dial(self._route(), self._endpoint.ca_file, self._endpoint.ca_dir)

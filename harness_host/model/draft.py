@@ -1,0 +1,158 @@
+"""A reply as it streams in, whatever the wire format. It tells the listener of each part."""
+
+import os
+from collections import deque
+from collections.abc import Hashable
+from typing import Any, Literal
+
+from harness_host.model.arguments import ObjectScanner, lenient_object
+from harness_host.model.types import Listener
+from hotbed.protocol.records import Call, ReplyContent, Text, Thinking, Usage
+from hotbed.protocol.text import DeltaJoiner, well_formed
+
+Stop = Literal["end", "length", "refusal"]
+
+
+class BlockDraft:
+    def __init__(self) -> None:
+        self.replay: dict[str, Any] | None = None
+        self._parts: list[str] = []
+        self._joiner: DeltaJoiner | None = None  # ASCII needs none
+
+    @property
+    def text(self) -> str:
+        return "".join(self._parts)
+
+    @property
+    def empty(self) -> bool:
+        return not self._parts
+
+    def add(self, delta: str, *, final: bool = False) -> str:
+        """Returns the part of `delta` that is ready to show."""
+        if self._joiner or not delta.isascii():
+            self._joiner = self._joiner or DeltaJoiner()
+            delta = self._joiner.feed(delta, final=final)
+        if delta:
+            self._parts.append(delta)
+        return delta
+
+
+class TextDraft(BlockDraft):
+    pass
+
+
+class ThinkingDraft(BlockDraft):
+    pass
+
+
+class CallDraft(BlockDraft):
+    def __init__(self) -> None:
+        super().__init__()
+        self.id = ""
+        self.name = ""
+        self.whole = False
+        self.delivered = False
+        self.scanner = ObjectScanner()
+
+    def as_call(self) -> Call:
+        return Call(well_formed(self.id), well_formed(self.name), self.text, self.replay)
+
+
+class ReplyDraft:
+    """Blocks are named by keys of the decoder's choosing, and keep the order in which they began."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.usage: Usage | None = None
+        self.stop: Stop | None = None  # the server has said why the reply ends
+        self.ended = False  # and that nothing follows
+        self.outputs = 0  # rises with real output, and not with pings
+        self._listener = listener
+        self._prose: dict[Hashable, BlockDraft] = {}
+        self._blocks: list[BlockDraft] = []
+        self._undelivered: deque[CallDraft] = deque()
+        self._call_ids: set[str] = set()
+
+    def note_output(self) -> None:
+        self.outputs += 1
+        if self.outputs == 1:
+            self._listener.on_output()
+
+    def add_text(self, key: Hashable, delta: str) -> None:
+        if delta:
+            self.note_output()
+            if shown := self.text(key).add(delta):
+                self._listener.on_text(shown)
+
+    def add_thinking(self, key: Hashable, delta: str) -> None:
+        if delta:
+            self.note_output()
+            if shown := self.thinking(key).add(delta):
+                self._listener.on_thinking(shown)
+
+    def text(self, key: Hashable) -> BlockDraft:
+        return self._block(key, TextDraft)
+
+    def thinking(self, key: Hashable) -> BlockDraft:
+        return self._block(key, ThinkingDraft)
+
+    def begin_call(self, call_id: str, name: str) -> CallDraft:
+        self.note_output()
+        call = CallDraft()
+        call.id, call.name = call_id, name
+        self._blocks.append(call)
+        self._undelivered.append(call)
+        return call
+
+    def add_arguments(self, call: CallDraft, delta: str) -> None:
+        if delta and not call.whole:
+            self.note_output()
+            if call.scanner.closes(call.add(delta)):
+                call.whole = lenient_object(call.text) is not None
+        while self._undelivered and self._undelivered[0].whole and self._undelivered[0].name:
+            self._deliver_next()
+
+    def finish(self, *, properly: bool) -> tuple[ReplyContent, tuple[Call, ...]]:
+        """The reply's content, and the calls that were cut off."""
+        for block in self._blocks:
+            self._flush(block)
+        while properly and self._undelivered:
+            if not self._undelivered[0].text.strip():
+                self._undelivered[0].add("{}")  # how servers spell a call without arguments
+            self._deliver_next()
+        for call in self._undelivered:
+            self._make_id_unique(call)
+        content = tuple(done for block in self._blocks if (done := _finished(block)))
+        return content, tuple(call.as_call() for call in self._undelivered)
+
+    def _block(self, key: Hashable, kind: type[BlockDraft]) -> BlockDraft:
+        block = self._prose.get((kind, key))
+        if block is None:
+            block = self._prose[kind, key] = kind()
+            self._blocks.append(block)
+        return block
+
+    def _flush(self, block: BlockDraft) -> None:
+        rest = block.add("", final=True)
+        if rest and isinstance(block, TextDraft):
+            self._listener.on_text(rest)
+        elif rest and isinstance(block, ThinkingDraft):
+            self._listener.on_thinking(rest)
+
+    def _deliver_next(self) -> None:
+        call = self._undelivered.popleft()
+        self._make_id_unique(call)
+        call.delivered = True
+        self._listener.on_call(call.as_call())
+
+    def _make_id_unique(self, call: CallDraft) -> None:
+        if not call.id or call.id in self._call_ids:
+            call.id = f"call_{os.urandom(8).hex()}"
+        self._call_ids.add(call.id)
+
+
+def _finished(block: BlockDraft) -> Text | Thinking | Call | None:
+    if isinstance(block, CallDraft):
+        return block.as_call() if block.delivered else None
+    if block.empty and not block.replay:
+        return None
+    return Text(block.text) if isinstance(block, TextDraft) else Thinking(block.text, block.replay)

@@ -1,0 +1,207 @@
+"""Turns what went wrong into a failure that names its cause and its fix."""
+
+import errno
+import math
+import re
+import socket
+import ssl
+import time
+from collections.abc import Mapping
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from harness_host.model.http.route import BadRoute, without_credentials
+from harness_host.model.types import Failure, FailureType
+from hotbed.protocol.text import load_foreign_json, well_formed
+from hotbed.settings.profile import Endpoint
+
+Baggage = Literal["replay", "images"]  # what a request can do without
+
+_QUOTED_CHARS = 600
+_SHORTEST_SECRET = 4
+
+# Patterns stay uncompiled until something fails, which keeps the import quick.
+_OVERFLOW = (
+    r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long|request_too_large"
+    r"|maximum (prompt|model) length|input token count.*exceeds|exceeded model token limit"
+    r"|reduce the length of the messages|too many (input )?tokens"
+)
+_QUOTA = (
+    r"insufficient[_ ](quota|balance|credits)|credit balance|billing_(error|hard_limit)"
+    r"|spend(ing)?[_ ]limit|usage[_ ]limits?[_ ]reached"
+)
+_BAD_KEY = r"api[ _-]key (is )?(not valid|invalid|expired)|valid api key"
+_BAGGAGE: dict[Baggage, str] = {
+    "replay": r"signature|thinking\W* block|\.thinking|redacted_thinking|encrypted.content"
+    r"|reasoning_(content|details)|(messages|item).*\breasoning\b",
+    "images": r"image|vision\b|multi-?modal",
+}
+# An error inside a stream has no status of its own, so its wording stands in for one.
+_STATUS_BY_WORDING = {
+    r"overloaded|server_is_busy|slow_down": 529,
+    r"rate[_ ]limit": 429,
+    r"authentication_error|invalid_api_key": 401,
+    r"invalid_(request|prompt|image)|BadRequest": 400,
+}
+
+
+def failure(endpoint: Endpoint, kind: FailureType, what: str, *, retryable: bool = False) -> Failure:
+    """`what` continues a sentence that starts with the model's name."""
+    return Failure(kind, well_formed(f"{endpoint.label} {_redacted(endpoint, what)}"), retryable)
+
+
+def interrupted(endpoint: Endpoint, problem: str) -> Failure:
+    what = f"broke off before its reply was complete: {problem}. Try again."
+    return failure(endpoint, "stream_interrupted", what, retryable=True)
+
+
+def silent(endpoint: Endpoint, seconds: float) -> Failure:
+    what = f"sent no output for {seconds:g} s. Try again, or raise HB_STREAM_IDLE_TIMEOUT_MS."
+    return failure(endpoint, "stream_idle_timeout", what, retryable=True)
+
+
+def unreachable(endpoint: Endpoint, error: Exception) -> Failure:
+    place = without_credentials(endpoint.base_url)
+    if endpoint.proxy:
+        place += f" through the proxy {without_credentials(endpoint.proxy)}"
+    advice, retryable = _diagnose(error)
+    return failure(
+        endpoint, "model_unreachable", f"cannot be reached at {place}: {advice}", retryable=retryable
+    )
+
+
+def _diagnose(error: Exception) -> tuple[str, bool]:
+    if isinstance(error, BadRoute):
+        return f"{error}. Check the provider's settings and its key.", False
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error}). For a private CA, set SSL_CERT_FILE.", False
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({error}). Check that the server speaks https.", isinstance(
+            error, ssl.SSLEOFError
+        )
+    if isinstance(error, socket.gaierror | UnicodeError):
+        passing = isinstance(error, socket.gaierror) and error.errno == socket.EAI_AGAIN
+        return "the host name does not resolve. Check the URL and the network.", passing
+    if f"[Errno {errno.ECONNREFUSED}]" in str(error):  # also one among the errors of several addresses
+        return "the connection was refused. Start the server, or correct the URL.", False
+    cause = (
+        "connecting timed out" if isinstance(error, TimeoutError) else str(error) or "the connection closed"
+    )
+    return f"{cause}. Check the network and the URL.", True
+
+
+def from_response(endpoint: Endpoint, status: int, headers: Mapping[bytes, bytes], body: bytes) -> Failure:
+    """For any answer that is not an event stream."""
+    text = body.decode(errors="replace")
+    try:
+        document = load_foreign_json(text)
+    except ValueError:
+        document = re.sub(r"<[^<>]*>", " ", text)
+    if 300 <= status < 400:
+        target = without_credentials(headers.get(b"location", b"nowhere").decode(errors="replace"))
+        return failure(
+            endpoint, "model_error", f"redirects to {target}. Set the base URL to the final address."
+        )
+    if status >= 400:
+        found = _classify(endpoint, status, document, f"HTTP {status}")
+        return Failure(found.type, found.message, found.retryable, _retry_after(headers))
+    if isinstance(document, dict) and document.get("error"):
+        return from_event(endpoint, document)
+    kind = headers.get(b"content-type", b"no content type").decode(errors="replace")
+    url = without_credentials(endpoint.base_url)
+    what = (
+        f"answered with {kind}, not an event stream. Check that {url} is the API's base URL and can stream."
+    )
+    return failure(endpoint, "model_error", what)
+
+
+def from_event(endpoint: Endpoint, event: dict[str, Any]) -> Failure:
+    """For an error that came under HTTP 200."""
+    error = event.get("error") or event
+    status = error.get("code") if isinstance(error, dict) else None
+    if not (isinstance(status, int) and 400 <= status < 600):
+        worded = (code for words, code in _STATUS_BY_WORDING.items() if _mentions(words, error))
+        status = next(worded, 500)
+    return _classify(endpoint, status, error, "in its stream")
+
+
+def baggage_blamed_by(found: Failure) -> list[Baggage]:
+    if found.type not in ("model_error", "model_not_found"):
+        return []
+    said = found.message.partition(" ")[2]  # the model's own name may hold any of the words
+    return [baggage for baggage, words in _BAGGAGE.items() if _mentions(words, said)]
+
+
+def _classify(endpoint: Endpoint, status: int, document: Any, where: str) -> Failure:
+    kind, what, fix, retryable = _meaning(endpoint, status, document)
+    said = " ".join(_redacted(endpoint, _message_in(document)).split())[:_QUOTED_CHARS]
+    detail = f"{where}: {said}" if said else where
+    return failure(endpoint, kind, f"{what} ({detail}). {fix}", retryable=retryable)
+
+
+def _meaning(endpoint: Endpoint, status: int, document: Any) -> tuple[FailureType, str, str, bool]:
+    key = endpoint.key_name or "the provider's key"
+    if status in (401, 403) or (status == 400 and _mentions(_BAD_KEY, document)):
+        return "auth_failed", "refused access", f"Check {key}." if endpoint.key else f"Set {key}.", False
+    if status == 407:
+        return "model_unreachable", "is behind a proxy that refused", "Check the proxy's credentials.", False
+    if status == 402 or _mentions(_QUOTA, document):
+        return "rate_limited", "has no quota left", f"Check the billing of the account behind {key}.", False
+    if status == 429:
+        return "rate_limited", "is rate limited", "Wait, then try again.", True
+    if status == 413 or _mentions(_OVERFLOW, document):
+        fix = "Shorten it, or set HB_CONTEXT_WINDOW to the model's real window."
+        return "context_overflow", "cannot take a conversation this long", fix, False
+    if status == 404:
+        fix = f"Check HB_MODEL and the base URL, {without_credentials(endpoint.base_url)}."
+        return "model_not_found", "was not found", fix, False
+    if status in (503, 529):
+        return "overloaded", "is overloaded", "Try again later, or set HB_FALLBACK_MODEL.", True
+    if status >= 500 or status in (408, 409):
+        return "model_error", "failed", "Try again.", True
+    return "model_error", "rejected the request", "Check the model's name and settings.", False
+
+
+def _mentions(pattern: str, document: Any) -> bool:
+    return re.search(pattern, str(document)[:8192], re.IGNORECASE) is not None
+
+
+def _message_in(document: Any) -> str:
+    if isinstance(document, list) and document:
+        return _message_in(document[0])
+    if not isinstance(document, dict):
+        return str(document)
+    metadata = document.get("metadata")  # where OpenRouter puts the words of the provider behind it
+    upstream = metadata.get("raw") if isinstance(metadata, dict) else None
+    inner = upstream or document.get("error") or document.get("message") or document.get("detail")
+    return _message_in(inner) if inner else str(document)
+
+
+def _redacted(endpoint: Endpoint, text: str) -> str:
+    passwords = re.findall(r":([^:@/\s]+)@", f"{endpoint.base_url} {endpoint.proxy}")
+    tokens = [value for name, value in endpoint.headers if _mentions("auth|key|token|secret|cookie", name)]
+    for secret in (endpoint.key, *passwords, *map(unquote, passwords), *tokens):
+        secret = secret.strip().removeprefix("Bearer ")
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[redacted]")
+    return text
+
+
+def _retry_after(headers: Mapping[bytes, bytes]) -> float | None:
+    for name, unit in ((b"retry-after-ms", 0.001), (b"retry-after", 1.0)):
+        try:
+            seconds = float(headers[name]) * unit
+        except (KeyError, ValueError):
+            continue
+        if math.isfinite(seconds):
+            return max(seconds, 0.0)
+    return _seconds_until(headers[b"retry-after"]) if b"retry-after" in headers else None
+
+
+def _seconds_until(date: bytes) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    try:
+        return max(parsedate_to_datetime(date.decode()).timestamp() - time.time(), 0.0)
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,108 @@
+"""Requests for Anthropic's messages API."""
+
+import re
+from collections.abc import Sequence
+
+from harness_host.model.arguments import strict_object
+from harness_host.model.formats.anthropic_stream import AnthropicDecoder
+from harness_host.model.formats.base import Json, WireFormat, answered, function_of, present
+from harness_host.model.types import ToolDefinition
+from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Thinking, ToolResult
+
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_DEFAULT_MAX_TOKENS = 8192
+_ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9]|[5-9])|claude-mythos")
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 32_768}
+
+
+class AnthropicMessages(WireFormat):
+    path = "/v1/messages"
+    decoder = AnthropicDecoder
+    no_tools = {"type": "none"}  # noqa: RUF012
+    sample = (
+        '{"type":"message_start","message":{"usage":{"input_tokens":1,"output_tokens":1}}}',
+        '{"type":"content_block_start","index":0,"content_block":{"type":"text","text":""}}',
+        '{"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":"Yes"}}',
+        '{"type":"content_block_stop","index":0}',
+        '{"type":"message_delta","delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":1}}',
+        '{"type":"message_stop"}',
+    )
+
+    @property
+    def binds_thinking(self) -> bool:
+        return True
+
+    def headers(self) -> dict[str, str]:
+        key = {"x-api-key": self.endpoint.key} if self.endpoint.key else {}
+        return {"anthropic-version": "2023-06-01", **key}
+
+    def options(self) -> Json:
+        """The top-level cache marker follows the last message by itself, so no stored byte has to move."""
+        max_tokens = self.endpoint.max_output_tokens or _DEFAULT_MAX_TOKENS
+        options = {"model": self.endpoint.model, "stream": True, "max_tokens": max_tokens}
+        return options | _CACHE | self._thinking_options(max_tokens)
+
+    def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
+        """A marker at its end lets other sessions, and this one after a compaction, share its cache."""
+        definitions = [function_of(tool, "input_schema") for tool in tools]
+        prompt = [_block(Text(system))] if system else []
+        if marked := prompt or definitions:
+            marked[-1] |= _CACHE
+        return {**present(tools=definitions, system=prompt), "messages": []}
+
+    def user(self, content: Content) -> list[Json]:
+        return [{"role": "user", "content": [_block(block) for block in content]}]
+
+    def reply(self, content: ReplyContent) -> list[Json]:
+        return [{"role": "assistant", "content": [_block(block) for block in answered(content)]}]
+
+    def results(self, results: Sequence[ToolResult]) -> list[Json]:
+        return [{"role": "user", "content": [_result(result) for result in results]}] if results else []
+
+    def _thinking_options(self, max_tokens: int) -> Json:
+        if self._thinking == "default":
+            return {}
+        if self._thinking == "off":
+            return {"thinking": {"type": "disabled"}}
+        if _ADAPTIVE.search(self.endpoint.model):
+            effort = "low" if self._thinking == "minimal" else self._thinking
+            return {
+                "thinking": {"type": "adaptive", "display": "summarized"},
+                "output_config": {"effort": effort},
+            }
+        budget = min(_BUDGETS[self._thinking], max_tokens * 3 // 4)  # the answer needs room too
+        return (
+            {"thinking": {"type": "enabled", "budget_tokens": budget}}
+            if budget >= _BUDGETS["minimal"]
+            else {}
+        )
+
+
+def _block(block: Text | Image | Thinking | Call) -> Json:
+    match block:
+        case Text():
+            return {"type": "text", "text": block.text}
+        case Image():
+            return {
+                "type": "image",
+                "source": {"type": "base64", "media_type": block.media_type, "data": block.data},
+            }
+        case Call():
+            return {
+                "type": "tool_use",
+                "id": block.id,
+                "name": block.name,
+                "input": strict_object(block.arguments),
+            }
+        case Thinking(replay={"data": data}):
+            return {"type": "redacted_thinking", "data": data}
+    return {"type": "thinking", "thinking": block.text, **(block.replay or {})}
+
+
+def _result(result: ToolResult) -> Json:
+    content = [_block(block) for block in result.content]
+    return {
+        "type": "tool_result",
+        "tool_use_id": result.call_id,
+        **present(content=content, is_error=result.is_error),
+    }

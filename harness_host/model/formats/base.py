@@ -1,0 +1,118 @@
+"""What a wire format provides."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from harness_host.model.draft import ReplyDraft
+from harness_host.model.types import ToolDefinition
+from hotbed.protocol.records import Content, Image, ReplyContent, Thinking, ToolResult
+from hotbed.protocol.text import load_foreign_json
+from hotbed.settings.declared import ThinkingLevel
+from hotbed.settings.profile import Endpoint
+
+Json = dict[str, Any]
+
+
+class ReportedError(Exception):
+    """The server sent an error where output was due."""
+
+    def __init__(self, event: Json) -> None:
+        self.event = event
+
+
+class Decoder(ABC):
+    def __init__(self, draft: ReplyDraft) -> None:
+        self._draft = draft
+
+    @abstractmethod
+    def feed(self, event: Json) -> None:
+        """Raises ReportedError, or whatever an event of the wrong shape causes."""
+
+    def finish(self) -> None:  # noqa: B027
+        """No more events will come."""
+
+
+class WireFormat(ABC):
+    """The steps that it is given are portable already: nothing in them is empty or malformed."""
+
+    path: ClassVar[str]
+    decoder: ClassVar[type[Decoder]]
+    sample: ClassVar[tuple[str, ...]]  # the events of a short reply, for rehearsals
+    no_tools: ClassVar[str | Json] = "none"  # as `tool_choice`
+    keeps_own_ids: ClassVar[bool] = False  # the model wants its call ids back, however it spelled them
+
+    def __init__(self, endpoint: Endpoint, thinking: ThinkingLevel, cache_key: str) -> None:
+        self.endpoint = endpoint
+        self._thinking = thinking
+        self._effort = "none" if thinking == "off" else thinking  # as OpenAI spells it
+        self._cache_key = cache_key[:64]
+
+    @property
+    def binds_thinking(self) -> bool:
+        """Whether replayed thinking is valid only after the very messages that led to it."""
+        return "claude" in self.endpoint.model
+
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+
+    @abstractmethod
+    def options(self) -> Json:
+        """The fields that are not part of the conversation."""
+
+    @abstractmethod
+    def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
+        """The fields that are, ending with the array that messages are appended to."""
+
+    @abstractmethod
+    def user(self, content: Content) -> list[Json]: ...
+
+    @abstractmethod
+    def reply(self, content: ReplyContent) -> list[Json]: ...
+
+    @abstractmethod
+    def results(self, results: Sequence[ToolResult]) -> list[Json]: ...
+
+
+def present(**fields: Any) -> Json:
+    """Those of `fields` that are not empty."""
+    return {name: value for name, value in fields.items() if value}
+
+
+def function_of(tool: ToolDefinition, schema_field: str = "parameters") -> Json:
+    return {**present(name=tool.name, description=tool.description), schema_field: _object_schema(tool)}
+
+
+def _object_schema(tool: ToolDefinition) -> Json:
+    return {"type": "object", "properties": {}} | tool.parameters
+
+
+def answered(content: ReplyContent) -> ReplyContent:
+    """`content` without thinking that was cut off before it led to anything, which servers refuse."""
+    while isinstance(content[-1], Thinking):
+        content = content[:-1]
+    return content
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def storable(replay: Json) -> Json:
+    """`replay` with well-formed strings, as the session log needs."""
+    scrubbed: Json = load_foreign_json(json.dumps(replay))
+    return scrubbed
+
+
+def string(fields: Json, name: str) -> str:
+    """A text field that a server may leave out or set to null."""
+    value = fields.get(name) or ""
+    if not isinstance(value, str):
+        raise TypeError(name)
+    return value
+
+
+def count(fields: Json | None, name: str) -> int:
+    value = fields.get(name) if fields else 0
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**53 else 0

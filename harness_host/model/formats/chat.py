@@ -1,0 +1,104 @@
+"""Requests for chat completions. Some servers refuse unknown fields, so extras go only where known."""
+
+import re
+from collections.abc import Sequence
+
+from harness_host.model.formats.base import Json, WireFormat, data_url, function_of, present
+from harness_host.model.formats.chat_stream import ChatDecoder
+from harness_host.model.types import ToolDefinition
+from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Thinking, ToolResult, text_of
+
+_REFUSES_MAX_TOKENS = re.compile(r"gpt-[5-9]|o\d")
+# Gemini wants a signature on each step's first call, and takes this for calls that it did not make.
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+
+
+class ChatCompletions(WireFormat):
+    path = "/chat/completions"
+    decoder = ChatDecoder
+    keeps_own_ids = True
+    sample = (
+        '{"choices":[{"index":0,"delta":{"role":"assistant","content":"Yes"},"finish_reason":null}]}',
+        '{"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}',
+        '{"choices":[],"usage":{"prompt_tokens":1,"completion_tokens":1}}',
+        "[DONE]",
+    )
+
+    def options(self) -> Json:
+        model = self.endpoint.model
+        options: Json = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
+        if self.endpoint.max_output_tokens:
+            limit = "max_completion_tokens" if _REFUSES_MAX_TOKENS.match(model) else "max_tokens"
+            options[limit] = self.endpoint.max_output_tokens
+        if "//api.openai.com" in self.endpoint.base_url:
+            options |= present(prompt_cache_key=self._cache_key)
+        if self._served_by("openrouter") and "claude" in model:
+            options["cache_control"] = {"type": "ephemeral"}
+        return options | self._thinking_options()
+
+    def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
+        functions = [{"type": "function", "function": function_of(tool)} for tool in tools]
+        messages = [{"role": "system", "content": system}] if system else []
+        return {**present(tools=functions), "messages": messages}
+
+    def user(self, content: Content) -> list[Json]:
+        if any(isinstance(block, Image) for block in content):
+            return [{"role": "user", "content": [_part(block) for block in content]}]
+        return [{"role": "user", "content": text_of(content)}]
+
+    def reply(self, content: ReplyContent) -> list[Json]:
+        calls = [_tool_call(block) for block in content if isinstance(block, Call)]
+        if calls and self._served_by("gemini", "googleapis.com"):
+            calls[0] = calls[0] if "extra_content" in calls[0] else calls[0] | _UNSIGNED
+        message = {"role": "assistant", **present(content=text_of(content), tool_calls=calls)}
+        if self._served_by("deepseek"):
+            message["reasoning_content"] = ""  # it insists on the field, even in another model's message
+        for block in content:
+            if isinstance(block, Thinking):
+                message |= _reasoning(block)
+        return [message]
+
+    def results(self, results: Sequence[ToolResult]) -> list[Json]:
+        """A tool message holds only text, so images follow in a user message."""
+        messages: list[Json] = []
+        shown: list[Text | Image] = []
+        for result in results:
+            text = text_of(result.content) or "(The result is the image that follows.)"
+            messages.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
+            if images := [block for block in result.content if isinstance(block, Image)]:
+                shown += [Text(f"From the call {result.call_id}:"), *images]
+        return messages + self.user(tuple(shown)) if shown else messages
+
+    def _served_by(self, provider: str, domain: str = "") -> bool:
+        return self.endpoint.provider == provider or (domain or f"{provider}.") in self.endpoint.base_url
+
+    def _thinking_options(self) -> Json:
+        if self._thinking == "default":
+            return {}
+        if self._served_by("openrouter"):
+            return {"reasoning": {"effort": self._effort}}
+        if not self._served_by("deepseek"):
+            return {"reasoning_effort": self._effort}
+        if self._thinking == "off":
+            return {"thinking": {"type": "disabled"}}
+        effort = "low" if self._thinking == "minimal" else self._effort
+        return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
+
+
+def _part(block: Text | Image) -> Json:
+    if isinstance(block, Text):
+        return {"type": "text", "text": block.text}
+    return {"type": "image_url", "image_url": {"url": data_url(block)}}
+
+
+def _tool_call(call: Call) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function, **(call.replay or {})}
+
+
+def _reasoning(thinking: Thinking) -> Json:
+    """The fields that it came in. `text_field` names the one that held its text."""
+    fields = dict(thinking.replay or {})
+    if name := fields.pop("text_field", None):
+        fields[name] = thinking.text
+    return fields

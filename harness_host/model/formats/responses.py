@@ -1,0 +1,75 @@
+"""Requests for OpenAI's Responses API. The server stores nothing, so reasoning travels encrypted."""
+
+import re
+from collections.abc import Sequence
+
+from harness_host.model.formats.base import Json, WireFormat, answered, data_url, function_of, present
+from harness_host.model.formats.responses_stream import ResponsesDecoder
+from harness_host.model.types import ToolDefinition
+from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Thinking, ToolResult, text_of
+
+_CANNOT_REASON = re.compile(r"gpt-[34]|gpt-.*-chat")
+
+
+class Responses(WireFormat):
+    path = "/responses"
+    decoder = ResponsesDecoder
+    sample = (
+        '{"type":"response.output_item.added","output_index":0,"item":{"type":"message"}}',
+        '{"type":"response.output_text.delta","output_index":0,"delta":"Yes"}',
+        '{"type":"response.completed","response":{"usage":{"input_tokens":1,"output_tokens":1}}}',
+    )
+
+    def options(self) -> Json:
+        options: Json = {"model": self.endpoint.model, "stream": True, "store": False}
+        if not _CANNOT_REASON.match(self.endpoint.model):
+            options["include"] = ["reasoning.encrypted_content"]
+        if self._thinking != "default":
+            summary = "" if self._thinking == "off" else "auto"
+            options["reasoning"] = present(effort=self._effort, summary=summary)
+        return options | present(
+            max_output_tokens=self.endpoint.max_output_tokens, prompt_cache_key=self._cache_key
+        )
+
+    def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
+        # Strict mode, the default, would make every optional parameter required.
+        functions = [{"type": "function", **function_of(tool), "strict": False} for tool in tools]
+        return {**present(tools=functions, instructions=system), "input": []}
+
+    def user(self, content: Content) -> list[Json]:
+        return [{"role": "user", "content": _input(content)}]
+
+    def reply(self, content: ReplyContent) -> list[Json]:
+        items: list[Json] = []
+        phase = ""
+        for block in answered(content):
+            match block:
+                case Text():
+                    items.append({"role": "assistant", **present(content=block.text, phase=phase)})
+                    phase = ""
+                case Call():
+                    call = {"call_id": block.id, "name": block.name, "arguments": block.arguments}
+                    items.append({"type": "function_call", **call})
+                case Thinking(replay={"item": item}):
+                    items.append(item)
+                case Thinking(replay={"phase": label}):
+                    phase = label
+        return items
+
+    def results(self, results: Sequence[ToolResult]) -> list[Json]:
+        return [
+            {"type": "function_call_output", "call_id": result.call_id, "output": _input(result.content)}
+            for result in results
+        ]
+
+
+def _input(content: Content) -> str | list[Json]:
+    if any(isinstance(block, Image) for block in content):
+        return [_part(block) for block in content]
+    return text_of(content)
+
+
+def _part(block: Text | Image) -> Json:
+    if isinstance(block, Text):
+        return {"type": "input_text", "text": block.text}
+    return {"type": "input_image", "image_url": data_url(block), "detail": "auto"}

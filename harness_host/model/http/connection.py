@@ -1,0 +1,175 @@
+"""One HTTP/1.1 connection, which carries one request at a time."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Protocol, cast
+
+import httptools
+
+MAX_IDLE_S = 600.0
+_MAX_HEAD_BYTES = 2**20
+_SLEEP_S = 5.0
+
+
+class Receiver(Protocol):
+    """Called from the event loop's read callback, so that output never waits for a task to wake."""
+
+    def on_head(self, status: int, headers: dict[bytes, bytes]) -> None: ...
+
+    def on_body(self, chunk: bytes) -> None: ...
+
+    def on_end(self, problem: str) -> None:
+        """The response is over. `problem` is empty if it was whole."""
+
+
+class Connection(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.answered = False  # some byte of the current response has arrived
+        self.in_response = False
+        self._parser = httptools.HttpResponseParser(self)
+        self._receiver: Receiver | None = None
+        self._on_sent: Callable[[], None] | None = None
+        self._headers: dict[bytes, bytes] = {}
+        self._head_bytes: int | None = None  # None once the head is whole
+        self._waiter: asyncio.Future[None] | None = None
+        self._held: list[bytes] = []
+        self._lost = ""
+        self._write_pending = False
+        self._idle_since = (time.time(), time.monotonic())
+
+    @property
+    def usable(self) -> bool:
+        """False too after a long rest or a suspend, when the peer may be gone without having said so."""
+        elapsed = time.time() - self._idle_since[0]
+        awake = time.monotonic() - self._idle_since[1]
+        return not self._transport.is_closing() and awake < MAX_IDLE_S and elapsed - awake < _SLEEP_S
+
+    def send(self, request: list[bytes], receiver: Receiver, on_sent: Callable[[], None]) -> None:
+        self._receiver, self._on_sent = receiver, on_sent
+        self.answered, self.in_response, self._head_bytes = False, True, 0
+        if self._transport.is_closing():  # `read` reports it
+            return
+        self._transport.writelines(request)
+        if not self._write_pending:
+            self.resume_writing()
+
+    async def read(self, timeout_s: float | None) -> None:
+        """Let the receiver have one more read, or time out. Between calls the server is made to wait."""
+        if self._held:
+            self._parse_held()
+        elif self._lost:
+            self._end(self._lost)
+        else:
+            loop = asyncio.get_running_loop()
+            self._waiter = loop.create_future()
+            timer = None if timeout_s is None else loop.call_later(timeout_s, self._wake)
+            try:
+                await self._waiter
+            finally:
+                self._waiter = None
+                if timer:
+                    timer.cancel()
+
+    def release(self) -> None:
+        """Discard the rest of the response as it arrives, so that the connection can be used again."""
+        self._receiver = self._on_sent = None
+        self._idle_since = (time.time(), time.monotonic())
+        if self._write_pending:  # the server answered without reading the whole request
+            self.close()
+        elif self._held:
+            self._parse_held()
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    def _parse_held(self) -> None:
+        data = b"".join(self._held)
+        self._held.clear()
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
+        self._parse(data)
+
+    def _parse(self, data: bytes) -> None:
+        self.answered = True
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserCallbackError as error:
+            self._give_up(f"its answer could not be handled: {error.__context__!r}")
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._give_up("its answer is not valid HTTP/1.1")
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self._give_up("its headers are too long")
+
+    def _give_up(self, problem: str) -> None:
+        self.close()
+        self._end(problem)
+
+    def _end(self, problem: str) -> None:
+        receiver, self._receiver, self.in_response = self._receiver, None, False
+        if receiver:
+            receiver.on_end(problem)
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter and not waiter.done():
+            waiter.set_result(None)
+
+    # Called by the event loop.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        # Older uvloop defers writes below the high-water mark. At zero it writes at once, and
+        # `resume_writing` tells when the last byte has left.
+        self._transport.set_write_buffer_limits(0)
+
+    def pause_writing(self) -> None:
+        self._write_pending = True
+
+    def resume_writing(self) -> None:
+        self._write_pending = False
+        on_sent, self._on_sent = self._on_sent, None
+        if on_sent:
+            on_sent()
+
+    def data_received(self, data: bytes) -> None:
+        if not self.in_response:  # such as a 408 before the server hangs up
+            self.close()
+        elif self._receiver and (self._waiter is None or self._waiter.cancelled()):
+            self._held.append(data)
+            self._transport.pause_reading()
+        else:
+            self._parse(data)
+            self._wake()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lost = str(exc or "") or "the connection was closed"
+        self._wake()
+
+    # Called by the parser.
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        headers, self._headers = self._headers, {}
+        status = self._parser.get_status_code()
+        if status >= 200:
+            self._head_bytes = None
+            if self._receiver:
+                self._receiver.on_head(status, headers)
+
+    def on_body(self, chunk: bytes) -> None:
+        if self._receiver:
+            self._receiver.on_body(chunk)
+
+    def on_message_complete(self) -> None:
+        if self._head_bytes is not None:  # an interim response, such as 103
+            return
+        if not self._parser.should_keep_alive():
+            self.close()
+        self._end("")

@@ -1,0 +1,133 @@
+"""Reads the response to one request into a `Reply`."""
+
+import json
+import time
+from typing import Any
+
+import msgspec
+
+from harness_host.model import failures
+from harness_host.model.draft import ReplyDraft
+from harness_host.model.formats.base import ReportedError, WireFormat
+from harness_host.model.http.connection import Connection
+from harness_host.model.http.sse import MAX_EVENT_BYTES, EventSplitter, EventTooLarge
+from harness_host.model.types import Failure, Listener, Reply
+from hotbed.protocol.records import AssistantMessage, StepKey
+
+USAGE_WAIT_S = 1.0  # after the finish reason, for a server that neither ends the stream nor sends more
+_MAX_DOCUMENT_BYTES = 64 * 1024
+
+
+class Response:
+    def __init__(self, wire: WireFormat, listener: Listener) -> None:
+        self.failure: Failure | None = None
+        self.hung_up = False
+        self._endpoint = wire.endpoint
+        self._listener = listener
+        self._draft = ReplyDraft(listener)
+        self._decoder = wire.decoder(self._draft)
+        self._events = EventSplitter()
+        self._status = 0
+        self._headers: dict[bytes, bytes] = {}
+        self._document: bytearray | None = None  # the body, when it is not an event stream
+
+    @property
+    def over(self) -> bool:
+        return self._draft.ended or self.hung_up or self.failure is not None
+
+    @property
+    def has_output(self) -> bool:
+        return self._draft.outputs > 0
+
+    async def read_from(self, connection: Connection, idle_timeout_s: float) -> None:
+        """Only time spent waiting for the server counts as idle, on a clock that stops during a suspend."""
+        idle_s = 0.0
+        while True:
+            limit_s = USAGE_WAIT_S if self._draft.stop else idle_timeout_s
+            if limit_s and idle_s >= limit_s:
+                self._give_up(failures.silent(self._endpoint, limit_s))
+                connection.close()
+                return
+            progress, began = (self._draft.outputs, self._draft.stop), time.monotonic()
+            await connection.read(limit_s - idle_s if limit_s else None)
+            if self.over:
+                return
+            stalled = progress == (self._draft.outputs, self._draft.stop)
+            idle_s = idle_s + time.monotonic() - began if stalled else 0.0
+            await self._listener.ready()
+
+    def reply(self, key: StepKey, binding: str) -> Reply:
+        stop = None if self.failure else self._draft.stop
+        self._decoder.finish()
+        content, unfinished = self._draft.finish(properly=stop == "end")
+        message = AssistantMessage(
+            key.input_id, key.step, content, self._endpoint.label, binding, self._draft.usage
+        )
+        if stop:
+            return Reply(message, stop, None, unfinished)
+        failure = self.failure or failures.interrupted(self._endpoint, "it gave no finish reason")
+        return Reply(message, "failed", failure, unfinished)
+
+    def on_head(self, status: int, headers: dict[bytes, bytes]) -> None:
+        self._status, self._headers = status, headers
+        kind = headers.get(b"content-type", b"")
+        if status != 200 or b"json" in kind or b"html" in kind:
+            self._document = bytearray()
+
+    def on_body(self, chunk: bytes) -> None:
+        if self.over:
+            return
+        if self._document is None:
+            self._read_events(chunk)
+            return
+        self._document += chunk
+        if len(self._document) > _MAX_DOCUMENT_BYTES:
+            self._give_up(failures.interrupted(self._endpoint, "its answer is too long"))
+
+    def on_end(self, problem: str) -> None:
+        self.on_body(b"\n\n")  # the last event may lack its blank line
+        if not self.over:
+            self._give_up(failures.interrupted(self._endpoint, problem or "it gave no finish reason"))
+        self.hung_up = True
+
+    def _give_up(self, failure: Failure) -> None:
+        """Nothing more will be read. That is no failure once the reply has its finish reason."""
+        if self._document is not None:
+            body = bytes(self._document[:_MAX_DOCUMENT_BYTES])
+            self.failure = failures.from_response(self._endpoint, self._status, self._headers, body)
+        elif self._draft.stop:
+            self._draft.ended = True
+        else:
+            self.failure = failure
+
+    def _read_events(self, chunk: bytes) -> None:
+        try:
+            for data in self._events.feed(chunk):
+                self._read_event(data.strip())
+                if self.over:
+                    break
+        except EventTooLarge:
+            what = f"sent an event over the limit of {MAX_EVENT_BYTES >> 20} MiB. Ask for less at a time."
+            self.failure = failures.failure(self._endpoint, "model_error", what)
+
+    def _read_event(self, data: bytes) -> None:
+        if not data.startswith(b"{"):  # the end mark, or some server's idea of a ping
+            self._draft.ended = data == b"[DONE]"
+            return
+        try:
+            event = _parse(data)
+            if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
+                raise ReportedError(event)
+            self._decoder.feed(event)
+        except ReportedError as error:
+            self.failure = failures.from_event(self._endpoint, error.event)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            # Skipping it could splice a call's arguments into something that the model never wrote.
+            self._give_up(failures.interrupted(self._endpoint, "it sent a malformed event"))
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:  # perhaps half of a surrogate pair, which the next delta completes
+        return json.loads(data.decode(errors="replace"), strict=False)

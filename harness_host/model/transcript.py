@@ -1,0 +1,152 @@
+"""The body of the next request, kept as bytes that only ever grow at the end.
+
+A reply's `binding` is the digest of the request that produced it. Thinking that is tied to its
+conversation is replayed only while the bytes before it still have that digest. If baggage was dropped to
+get the reply, the binding says so too ("digest+images"), and every later process drops the same.
+"""
+
+import json
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, get_args
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from harness_host.model.failures import Baggage
+from harness_host.model.formats.base import Json, WireFormat
+from harness_host.model.portable import CallIds, portable_content, portable_reply, portable_result
+from harness_host.model.types import ToolDefinition
+from hotbed.protocol.records import Call, Content, Exchange, Image, Step, UserMessage
+from hotbed.protocol.text import load_foreign_json
+
+_BYTES_PER_TOKEN = 4
+_TOKENS_PER_IMAGE = 1600
+_LOOSE_PIECES = 32  # then they are joined, once, to keep a write's vector short
+_BAGGAGE: tuple[Baggage, ...] = get_args(Baggage)
+
+
+class Body(Struct, frozen=True):
+    pieces: list[bytes]
+    size: int
+    binding: str
+
+
+class Transcript:
+    def __init__(self, wire: WireFormat, system: str, tools: Sequence[ToolDefinition]) -> None:
+        self._wire = wire
+        preamble = wire.preamble(system if system.strip() else "", tools)
+        self._opening = _encode(wire.options() | preamble).removesuffix(b"]}")
+        self._opening_digest = zlib.crc32(_encode(preamble))
+        self._closing_without_tools = b'],"tool_choice":%b}' % _encode(wire.no_tools) if tools else b"]}"
+        self.clear()
+
+    @property
+    def size(self) -> int:
+        return self._size + len(b"]}")
+
+    @property
+    def estimated_tokens(self) -> int:
+        return (self.size - self._image_bytes) // _BYTES_PER_TOKEN + self._images * _TOKENS_PER_IMAGE
+
+    def clear(self) -> None:
+        self._steps: list[Step] = []
+        self._dropped_before = dict.fromkeys(_BAGGAGE, 0)  # a count of steps
+        self._encode_from(0)
+
+    def extend(self, steps: Iterable[Step]) -> None:
+        start = len(self._steps)
+        self._steps += steps
+        for position in range(start, len(self._steps)):
+            for baggage in self._dropped_for(self._steps[position]):
+                if self._dropped_before[baggage] < position:
+                    self._dropped_before[baggage], start = position, 0
+        self._encode_from(start)
+
+    def drop(self, baggage: Baggage) -> bool:
+        """Leave `baggage` out of the steps so far. False if they had none."""
+        before, digest = self._dropped_before[baggage], self._digest
+        self._dropped_before[baggage] = len(self._steps)
+        self._encode_from(0)
+        if self._digest == digest:
+            self._dropped_before[baggage] = before
+        return self._digest != digest
+
+    def body(self, extra: UserMessage | None, forbid_tools: bool) -> Body:
+        tail, digest = b"", self._digest
+        if extra:
+            tail = self._joined(self._wire.user(_prompt(extra, images=True)))
+            digest = zlib.crc32(tail, digest)
+        tail += self._closing_without_tools if forbid_tools else b"]}"
+        binding = f"{digest:08x}"
+        for baggage, count in self._dropped_before.items():
+            if count and count == len(self._steps):
+                binding += f"+{baggage}"
+        return Body([*self._pieces, tail], self._size + len(tail), binding)
+
+    def _dropped_for(self, step: Step) -> list[Baggage]:
+        if isinstance(step, UserMessage) or step.reply.model != self._wire.endpoint.label:
+            return []
+        return [baggage for baggage in _BAGGAGE if f"+{baggage}" in step.reply.binding]
+
+    def _encode_from(self, start: int) -> None:
+        if start == 0:
+            self._pieces = [self._opening]
+            self._size, self._digest = len(self._opening), self._opening_digest
+            self._separator = b"" if self._opening.endswith(b"[") else b","
+            self._images = self._image_bytes = self._joined_pieces = 0
+            self._call_ids = CallIds()
+        for position in range(start, len(self._steps)):
+            if messages := self._messages(position):
+                self._append(self._joined(messages))
+        if len(self._pieces) - self._joined_pieces > _LOOSE_PIECES:
+            self._pieces[self._joined_pieces :] = [b"".join(self._pieces[self._joined_pieces :])]
+            self._joined_pieces = len(self._pieces)
+
+    def _joined(self, messages: list[Json]) -> bytes:
+        return self._separator + _encode(messages)[1:-1]
+
+    def _append(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+        self._size += len(piece)
+        self._digest = zlib.crc32(piece, self._digest)
+        self._separator = b","
+
+    def _messages(self, position: int) -> list[Json]:
+        step = self._steps[position]
+        images = position >= self._dropped_before["images"]
+        if isinstance(step, UserMessage):
+            return self._wire.user(self._counted(_prompt(step, images)))
+        return self._exchange(step, images, replay=position >= self._dropped_before["replay"])
+
+    def _exchange(self, exchange: Exchange, images: bool, replay: bool) -> list[Json]:
+        own = exchange.reply.model == self._wire.endpoint.label
+        intact = not self._wire.binds_thinking or exchange.reply.binding.startswith(f"{self._digest:08x}")
+        blocks, results = [], []
+        for block in portable_reply(exchange.reply.content, replay=replay and own and intact):
+            if isinstance(block, Call):
+                result = portable_result(exchange, block, images=images)
+                call_id = self._call_ids.claim(block.id, any_spelling=own and self._wire.keeps_own_ids)
+                block = replace(block, id=call_id)
+                results.append(replace(result, call_id=call_id, content=self._counted(result.content)))
+            blocks.append(block)
+        return self._wire.reply(tuple(blocks)) + self._wire.results(results) if blocks else []
+
+    def _counted(self, content: Content) -> Content:
+        for block in content:
+            if isinstance(block, Image):
+                self._images += 1
+                self._image_bytes += len(block.data)
+        return content
+
+
+def _prompt(message: UserMessage, images: bool) -> Content:
+    return portable_content(message.content, images=images, if_empty="(empty message)")
+
+
+def _encode(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # a lone surrogate
+        return msgspec.json.encode(load_foreign_json(json.dumps(value)))
