@@ -1,0 +1,5 @@
+"""Shell commands, for the model and for hooks, under the turn's permission mode."""
+
+from harness_host.tools.shell.shell import Completed, Shell
+
+__all__ = ["Completed", "Shell"]

@@ -1,0 +1,56 @@
+"""Reads a command's output in bounded memory, keeping its head and its tail."""
+
+import asyncio
+import codecs
+import os
+
+KEPT_BYTES = 512 * 1024  # of each end
+_READ_BYTES = 1024 * 1024  # Linux's largest pipe by default, so one read empties it
+
+
+class Capture:
+    """Owns a pipe's reading end, and reads until EOF so that no background writer blocks or gets SIGPIPE."""
+
+    def __init__(self, pipe: int) -> None:
+        self._pipe = pipe
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._dropped = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._loop = asyncio.get_running_loop()
+        self.closed = False
+        os.set_blocking(pipe, False)
+        self._loop.add_reader(pipe, self._read)
+
+    def take(self) -> str:
+        """What has been written since the last call."""
+        for _ in ("the rest", "EOF"):
+            if not self.closed:
+                self._read()
+        gap = f"\n[{self._dropped} bytes of output dropped]\n".encode() if self._dropped else b""
+        text = self._decoder.decode(self._head + gap + self._tail, self.closed)
+        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        return text
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._loop.remove_reader(self._pipe)
+            os.close(self._pipe)
+
+    def _read(self) -> None:
+        try:
+            chunk = os.read(self._pipe, _READ_BYTES)
+        except BlockingIOError:
+            return
+        if chunk:
+            self._keep(chunk)
+        else:
+            self.close()
+
+    def _keep(self, chunk: bytes) -> None:
+        room = KEPT_BYTES - len(self._head)
+        self._head += chunk[:room]
+        self._tail += chunk[room:]
+        self._dropped += max(0, len(self._tail) - KEPT_BYTES)
+        del self._tail[:-KEPT_BYTES]

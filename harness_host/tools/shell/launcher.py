@@ -1,0 +1,71 @@
+"""Starts commands, and keeps what makes the next one quick: the sandbox and a waiting shell."""
+
+import asyncio
+import contextlib
+
+from harness_host.tools.base import ToolContext, ToolError
+from harness_host.tools.shell.command import Command
+from harness_host.tools.shell.sandbox.choice import Mechanisms
+from harness_host.tools.shell.sandbox.sandbox import Sandbox
+
+
+class Launcher:
+    def __init__(self, context: ToolContext, mechanisms: Mechanisms) -> None:
+        self._context = context
+        self._mechanisms = mechanisms
+        self._opening = asyncio.Lock()
+        self._opened: list[tuple[object, Sandbox]] = []  # each with what shaped it
+        self._commands: list[Command] = []
+        self._spare: Command | None = None
+
+    async def sandbox(self) -> Sandbox:
+        """The same one while the context stays the same, so commands can signal each other's processes.
+
+        Raises NoSandbox.
+        """
+        async with self._opening:
+            context = self._context
+            inputs = (dict(context.env), context.settings, context.workspace, context.readable)
+            if not self._opened or self._opened[-1][0] != inputs:
+                self._opened.append((inputs, await self._mechanisms.open(context)))
+            return self._opened[-1][1]
+
+    async def start(self, text: str, sandbox: Sandbox | None, stdin: bytes = b"") -> Command:
+        if "\0" in text:
+            raise ToolError("The command holds a NUL character, which bash cannot take.")
+        try:
+            command = (None if stdin else self._take_spare(sandbox)) or self._spawn(sandbox, stdin)
+            await command.start(text)
+        except (OSError, ValueError) as error:
+            raise ToolError(f"The shell could not start: {error}") from error
+        return command
+
+    def keep_spare(self, sandbox: Sandbox | None) -> None:
+        """Have the next command's shell start up while this one runs and the model thinks."""
+        if self._spare is None:
+            with contextlib.suppress(OSError):  # the next command meets the same error, and reports it
+                self._spare = self._spawn(sandbox)
+
+    def close_if_idle(self) -> None:
+        if all(command.is_over for command in self._commands):
+            self.close()
+
+    def close(self) -> None:
+        for command in self._commands:
+            command.close()
+        for _, sandbox in self._opened:
+            sandbox.close()
+        self._commands, self._opened, self._spare = [], [], None
+
+    def _take_spare(self, sandbox: Sandbox | None) -> Command | None:
+        spare, self._spare = self._spare, None
+        if spare and (spare.exited.done() or spare.sandbox is not sandbox or spare.env != self._context.env):
+            spare.close()
+            return None
+        return spare
+
+    def _spawn(self, sandbox: Sandbox | None, stdin: bytes = b"") -> Command:
+        command = Command(self._context, sandbox, stdin)
+        self._commands = [old for old in self._commands if not old.is_over]
+        self._commands.append(command)
+        return command

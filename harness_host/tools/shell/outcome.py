@@ -1,0 +1,43 @@
+"""Tells the model how a command ended, and what it can do about that."""
+
+import re
+
+from harness_host.tools.base import ToolError
+from harness_host.tools.shell.command import Command
+from hotbed.processes.reaper import describe_exit
+from hotbed.settings.declared import PermissionMode
+
+DEFAULT_TIMEOUT_S = 120
+MAX_TIMEOUT_S = 600  # below the idle watchdog's default
+
+_DENIAL = re.compile(
+    "permission denied|read-only file system|operation not permitted|no new privileges|EACCES|EROFS|EPERM",
+    re.IGNORECASE,
+)
+_HOW_TO_ASK = (
+    "The sandbox may have blocked it. If it has to go further, call `bash` again with the reason in "
+    "`outside_sandbox`, and the user will be asked."
+)
+_READ_ONLY = "This session is read-only: commands can write to $TMPDIR alone."
+
+
+def with_note(output: str, note: str) -> str:
+    return f"{output.rstrip()}\n\n[{note}]" if output else f"[{note}]"
+
+
+def report_exit(command: Command, status: int, mode: PermissionMode) -> str:
+    """Raises ToolError unless the command succeeded."""
+    output = command.output.take()
+    if status == 0:
+        return output or "(no output)"
+    note = f"The command {describe_exit(status)}."
+    if command.sandbox and _DENIAL.search(output):
+        note += f" {_READ_ONLY if mode == 'read-only' else _HOW_TO_ASK}"
+    raise ToolError(with_note(output, note))
+
+
+def report_timeout(command: Command, timeout_s: float) -> ToolError:
+    note = (
+        f"The command timed out after {timeout_s:g} s and was ended. Raise `timeout_s` or use `background`."
+    )
+    return ToolError(with_note(command.output.take(), note))

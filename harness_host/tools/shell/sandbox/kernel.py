@@ -1,0 +1,38 @@
+"""Linux calls that the standard library lacks. Each acts on the calling thread, unless it says otherwise."""
+
+import ctypes
+import os
+import struct
+
+_PR_SET_DUMPABLE = 4
+_PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION_3 = 0x20080522
+# CHOWN, DAC_OVERRIDE, FOWNER, FSETID, SETGID, SETUID and NET_BIND_SERVICE: what root needs to work on
+# another user's checkout. Landlock binds them all.
+_ORDINARY_CAPABILITIES = sum(1 << bit for bit in (0, 1, 3, 4, 6, 7, 10))
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(function: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char] | None) -> int:
+    """Raises OSError."""
+    widened = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
+    result: int = getattr(_libc, function)(*widened)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def forbid_inspection() -> None:
+    """Close the whole process's memory, environment and descriptors to all without CAP_SYS_PTRACE."""
+    call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def drop_privileges() -> None:
+    """For good: no exec gives them back, even to root."""
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
+    held = ctypes.create_string_buffer(struct.calcsize("6I"))
+    call("capget", header, held)
+    kept = struct.unpack_from("I", held)[0] & _ORDINARY_CAPABILITIES
+    call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))

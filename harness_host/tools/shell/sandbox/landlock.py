@@ -1,0 +1,98 @@
+"""Holds the calling thread, and all that it starts, to a policy with Landlock. See landlock(7)."""
+
+import contextlib
+import os
+import stat
+import struct
+from collections.abc import Iterator
+
+from harness_host.tools.shell.sandbox.kernel import call, drop_privileges, forbid_inspection
+from harness_host.tools.shell.sandbox.paths import parents
+from harness_host.tools.shell.sandbox.policy import Access, Policy
+
+# The ABI that brought each feature.
+REFER_ABI, TRUNCATE_ABI, SIGNAL_ABI, SOCKET_ABI = 2, 3, 6, 9
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION = _RULE_PATH_BENEATH = 1
+_SCOPE_SIGNAL = 1 << 1
+
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
+_MAKE_DEVICES = 1 << 6 | 1 << 11
+_FIRST_RIGHTS = (1 << 13) - 1
+_REFER, _TRUNCATE, _RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 16
+_LATER_RIGHTS = {REFER_ABI: _REFER, TRUNCATE_ABI: _TRUNCATE, SOCKET_ABI: _RESOLVE_UNIX}
+_FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
+_RIGHTS = {
+    Access.NONE: 0,
+    Access.READ: _EXECUTE | _READ_FILE | _READ_DIR | _RESOLVE_UNIX,
+    Access.WRITE: ~_MAKE_DEVICES,
+}
+
+# Root owns the disks' devices, and could read any file through them.
+_DEVICES = {"/dev": Access.NONE} | {
+    f"/dev/{name}": Access.WRITE
+    for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
+}
+
+
+def kernel_abi() -> int:
+    """0 where there is no Landlock."""
+    try:
+        return call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
+    except OSError:
+        return 0
+
+
+def restrict(policy: Policy, abi: int) -> None:
+    handled = _FIRST_RIGHTS | sum(right for since, right in _LATER_RIGHTS.items() if abi >= since)
+    with _ruleset(handled, abi) as ruleset:
+        _allow(ruleset, "/", _READ_DIR)  # a right covers all beneath, so this is the only way to list `/`
+        for path, access in _subtrees(Policy(_DEVICES | policy.entries)):
+            _allow(ruleset, path, _RIGHTS[access] & handled)
+
+
+def restrict_signals(abi: int) -> None:
+    """With no rule on files, which leaves a child free to mount."""
+    with _ruleset(0, abi):
+        pass
+
+
+@contextlib.contextmanager
+def _ruleset(handled: int, abi: int) -> Iterator[int]:
+    """Enforced on leaving."""
+    # An older kernel accepts the longer structure while the fields that it does not know are zero.
+    attributes = struct.pack("QQQ", handled, 0, _SCOPE_SIGNAL if abi >= SIGNAL_ABI else 0)
+    ruleset = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    try:
+        yield ruleset
+        # Landlock lets commands trace this thread, which is in their domain and shares the keys' memory.
+        forbid_inspection()
+        drop_privileges()
+        call("syscall", _RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)
+
+
+def _subtrees(policy: Policy) -> Iterator[tuple[str, Access]]:
+    """Landlock cannot take a right back further down, so a folder above a hidden one goes entry by entry."""
+    split = {parent for path in policy.hidden() for parent in parents(path)}
+    paths = set(policy.entries)
+    for folder in split:
+        if policy.access(folder) is not Access.NONE:
+            with contextlib.suppress(OSError):
+                paths.update(os.path.join(folder, name) for name in os.listdir(folder))
+    return ((path, policy.access(path)) for path in paths - split)
+
+
+def _allow(ruleset: int, path: str, rights: int) -> None:
+    if not rights:
+        return
+    with contextlib.suppress(OSError):  # what is gone or out of reach stays denied
+        # A rule on a symbolic link grants nothing, whereas following it might grant a hidden folder.
+        target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        try:
+            rights &= -1 if stat.S_ISDIR(os.fstat(target).st_mode) else _FILE_RIGHTS
+            call("syscall", _ADD_RULE, ruleset, _RULE_PATH_BENEATH, struct.pack("=Qi", rights, target), 0)
+        finally:
+            os.close(target)

@@ -1,0 +1,26 @@
+"""Questions about absolute paths. On strings, since pathlib would add a millisecond to the first command."""
+
+import os
+from collections.abc import Collection, Iterator
+
+_MOST_LINKS = 8
+
+
+def parents(path: str) -> Iterator[str]:
+    while (parent := os.path.dirname(path)) != path:
+        yield (path := parent)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def is_redirectable(path: str, writable: Collection[str], links_left: int = _MOST_LINKS) -> bool:
+    """Whether the way to `path` follows a symbolic link that lies in one of the writable folders."""
+    for link in filter(os.path.islink, (path, *parents(path))):
+        folder = os.path.realpath(os.path.dirname(link))
+        if not links_left or any(is_within(folder, root) for root in writable):
+            return True
+        if is_redirectable(os.path.join(folder, os.readlink(link)), writable, links_left - 1):
+            return True
+    return False

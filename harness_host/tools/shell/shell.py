@@ -1,0 +1,51 @@
+"""A turn's way to the shell."""
+
+import contextlib
+from typing import NamedTuple
+
+from harness_host.tools.base import Tool, ToolContext, ToolError
+from harness_host.tools.shell.bash import Bash
+from harness_host.tools.shell.jobs import Job
+from harness_host.tools.shell.launcher import Launcher
+from harness_host.tools.shell.sandbox.choice import Mechanisms
+from harness_host.tools.shell.sandbox.policy import NoSandbox
+
+
+class Completed(NamedTuple):
+    status: int | None  # None after a timeout, negative after a signal
+    output: str  # stdout and stderr; of a long one, its head and its tail
+
+
+class Shell:
+    def __init__(self, context: ToolContext, mechanisms: Mechanisms | None = None) -> None:
+        self._context = context
+        self._mechanisms = mechanisms or Mechanisms()
+        self._launcher = Launcher(context, self._mechanisms)
+        jobs = Job(context)
+        self._tools: list[Tool] = [Bash(context, self._launcher, jobs), jobs]
+
+    def tools(self) -> list[Tool]:
+        return list(self._tools)
+
+    async def prepare(self) -> None:
+        """Optional, for when nobody waits. Never raises, and leaves no process behind."""
+        if self._context.settings.permission_mode != "full":
+            with contextlib.suppress(Exception):  # the first command meets the same error, and reports it
+                await self._mechanisms.prepare(self._context)
+
+    async def run(
+        self, command: str, *, timeout_s: float, stdin: bytes = b"", sandboxed: bool = True
+    ) -> Completed:
+        """For Hotbed's own commands, so it never asks. Raises ToolError, but not for a failing status."""
+        confined = sandboxed and self._context.settings.permission_mode != "full"
+        try:
+            sandbox = await self._launcher.sandbox() if confined else None
+            running = await self._launcher.start(command, sandbox, stdin)
+            return Completed(await running.finish(timeout_s), running.output.take())
+        except NoSandbox as lack:
+            raise ToolError(f"No sandbox is available: {lack}.") from None
+        finally:
+            self._launcher.close_if_idle()  # a standby should not wait for minutes on ageing rules
+
+    def close(self) -> None:
+        self._launcher.close()
