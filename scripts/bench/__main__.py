@@ -1,0 +1,82 @@
+"""Runs the chosen cases and prints one scoreboard."""
+
+import signal
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+import click
+import psutil
+
+from scripts.bench import machine, scoreboard
+from scripts.bench.cases import agent_loop, first_token, old_sessions, safety
+from scripts.bench.errors import BenchError
+from scripts.bench.install import compile_bytecode
+from scripts.bench.rig import Rig, open_rig
+from scripts.bench.scoreboard import Line, Row
+
+CASES: dict[str, Callable[[Rig], Iterator[Line]]] = {
+    "next-turn": first_token.next_turn,
+    "child-harness": first_token.child_harness,
+    "new-session": first_token.new_session,
+    "cold": first_token.cold,
+    "idle-memory": first_token.idle_memory,
+    "long-context": first_token.long_context,
+    "log-reads": old_sessions.read_after_append,
+    "old-sessions": old_sessions.ageing,
+    "listing": old_sessions.listing,
+    "read-steps": agent_loop.read_steps,
+    "bash-steps": agent_loop.bash_steps,
+    "overlap": agent_loop.overlap,
+    "relay": agent_loop.relay,
+    "prefix": safety.stable_prefix,
+    "crashes": safety.crashes,
+}
+# The clients block without timeouts of their own, which would cost a system call in each timed read.
+_CASE_DEADLINE_S = 1800
+
+
+@click.command(epilog=f"\b\nCases: {', '.join(CASES)}.")
+@click.argument("names", nargs=-1, type=click.Choice(list(CASES)), metavar="[CASE]...")
+@click.option(
+    "--turns", type=click.IntRange(1), default=40, show_default=True, help="Timed turns for each side."
+)
+@click.option(
+    "--skip", multiple=True, type=click.Choice(list(CASES)), metavar="CASE", help="Leave a case out."
+)
+def main(names: tuple[str, ...], turns: int, skip: tuple[str, ...]) -> None:
+    """Measure every target, or those of the named cases. Run it on an idle machine.
+
+    The exit code is 1 if a case could not be measured. A missed target only shows in its row.
+    """
+    signal.signal(signal.SIGALRM, _time_out)
+    compile_bytecode()
+    click.echo(f"{machine.describe()}\n\n{scoreboard.HEADING}")
+    outcomes = {name: _run(name, turns) for name in names or CASES if name not in skip}
+    rows = [row for outcome in outcomes.values() for row in outcome or ()]
+    click.echo(f"\n{sum(row.met for row in rows)} of {len(rows)} targets met")
+    if broken := [name for name, outcome in outcomes.items() if outcome is None]:
+        raise click.ClickException(f"could not measure {', '.join(broken)}")
+
+
+def _run(name: str, turns: int) -> list[Row] | None:
+    click.secho(name, bold=True)
+    signal.alarm(_CASE_DEADLINE_S + turns * 5)
+    try:
+        with open_rig(turns) as rig:
+            lines = list(CASES[name](rig))
+    except (BenchError, OSError, psutil.Error) as error:
+        click.secho(f"  FAILED: {error}", fg="red")
+        return None
+    finally:
+        signal.alarm(0)
+    for line in lines:
+        click.echo(scoreboard.render(line))
+    return [line for line in lines if isinstance(line, Row)]
+
+
+def _time_out(*_: object) -> NoReturn:
+    raise BenchError("the case ran past its deadline")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""Drives Hotbed as a user would: `hotbed serve`, its HTTP API, `hotbed run` and the `[ttft]` lines."""
+
+import json
+import socket
+import subprocess
+import sysconfig
+import time
+from collections.abc import Mapping
+from contextlib import chdir, suppress
+from pathlib import Path
+
+from hotbed.settings.home import Home
+from scripts.bench.agent import CONTEXT_WINDOW, PROMPT, Stopwatch, Turn, end, exec_to_first_text
+from scripts.bench.connection import Connection, encode_request
+from scripts.bench.errors import BenchError, require
+
+_PROGRAM = Path(sysconfig.get_path("scripts")) / "hotbed"
+_TURN_BODY = json.dumps({"text": PROMPT}).encode()
+
+
+class Daemon:
+    def __init__(self, folder: Path, workspace: Path, model_url: str, variables: Mapping[str, str]) -> None:
+        self.home = Home(str(folder / "hotbed"), str(folder / "hotbed"))
+        self.workspace = workspace
+        self.session_id = ""
+        self._stdout, self._stderr = folder / "stdout", folder / "stderr"
+        self._process: subprocess.Popen[bytes] | None = None
+        self._connection: Connection | None = None
+        self._variables = {
+            "HOME": str(folder),
+            "HB_HOME": self.home.state,
+            "HB_MODEL": "scripted/bench",
+            "HB_CONTEXT_WINDOW": str(CONTEXT_WINDOW),
+            "SCRIPTED_BASE_URL": f"{model_url}/v1",
+            "OLLAMA_HOST": model_url,
+            **variables,
+        }
+
+    @property
+    def pid(self) -> int:
+        assert self._process
+        return self._process.pid
+
+    def start(self) -> None:
+        with self._stdout.open("ab") as stdout, self._stderr.open("ab") as stderr:
+            self._process = subprocess.Popen(
+                [_PROGRAM, "serve"],
+                cwd=self.workspace,
+                env=self._variables,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+            )
+        while self._process.poll() is None:
+            with suppress(OSError, BenchError):
+                self._connect()
+                self.get("/healthz")
+                return
+            time.sleep(0.01)
+        raise BenchError(f"hotbed serve exited: {self._stderr.read_text()[-2000:]}")
+
+    def stop(self) -> None:
+        self._disconnect()
+        if self._process:
+            end(self._process)
+
+    def get(self, path: str) -> bytes:
+        assert self._connection
+        return self._connection.ask(encode_request("GET", path))
+
+    def turn(self, *, in_new_session: bool = False) -> Turn:
+        assert self._connection
+        stopwatch = Stopwatch()
+        if in_new_session or not self.session_id:
+            body = json.dumps({"workspace": str(self.workspace)}).encode()
+            created = self._connection.ask(encode_request("POST", "/v1/sessions", body))
+            self.session_id = json.loads(created)["session_id"]
+        request = encode_request(
+            "POST", f"/v1/sessions/{self.session_id}/turns", _TURN_BODY, "text/event-stream"
+        )
+        self._connection.start(request, until=b'"output_delta"')
+        first_text_ms = stopwatch.ms()
+        stream = self._connection.finish()
+        return Turn(first_text_ms, stopwatch.ms(), _text_of_clean_turn(stream))
+
+    def run_command(self) -> float:
+        return exec_to_first_text([_PROGRAM, "run", PROMPT], self.workspace, self._variables)
+
+    def ttft_lines(self) -> list[str]:
+        return [line for line in self._stdout.read_text().splitlines() if line.startswith("[ttft]")]
+
+    def _connect(self) -> None:
+        self._disconnect()
+        unix = socket.socket(socket.AF_UNIX)
+        self._connection = Connection(unix, "Hotbed")
+        with chdir(self.home.state):  # the whole path may be too long for a socket address
+            unix.connect(Path(self.home.socket).name)
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+
+def _text_of_clean_turn(stream: bytes) -> str:
+    events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith(b"data:")]
+    require(events and events[-1]["payload"].get("status") == "success", f"Hotbed ended with {events[-1:]}")
+    failed = [
+        event for event in events if event["event_type"] == "tool_call" and event["payload"].get("error")
+    ]
+    require(not failed, f"a call failed in Hotbed: {failed[:1]}")
+    return "".join(event["payload"]["delta"] for event in events if event["event_type"] == "output_delta")

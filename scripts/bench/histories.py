@@ -1,0 +1,119 @@
+"""Sessions with a past, written straight into each side's stored format before it starts."""
+
+import json
+import random
+import uuid
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from cache.log import LogWriter
+from hotbed.protocol.records import (
+    AssistantMessage,
+    Call,
+    Compaction,
+    Intent,
+    Text,
+    ToolResult,
+    UserMessage,
+    text_of,
+)
+from scripts.bench import pi, realistic
+from scripts.bench.daemon import Daemon
+
+MESSAGES = 1500
+_ROWS_PER_FRAME = 256  # each frame is synced, so small ones would take minutes for a gigabyte
+
+
+@cache
+def live_context() -> list[realistic.Row]:
+    """1,500 messages that make about 600 KB on the wire: prompt, call, result, call, result, answer."""
+    rng = random.Random(0)
+
+    def text(length: int) -> tuple[Text]:
+        return (Text(realistic.source_text(rng, length)),)
+
+    rows: list[realistic.Row] = []
+    for turn in range(MESSAGES // 6):
+        input_id = f"live-{turn}"
+        rows.append(UserMessage(input_id, 0, text(140)))
+        for step in (1, 2):
+            call = Call(f"call_{turn}_{step}", "read", json.dumps({"path": f"src/module_{turn}.py"}))
+            rows.append(AssistantMessage(input_id, step, (*text(60), call)))
+            rows += [Intent(input_id, step, call), ToolResult(input_id, step, call.id, text(650))]
+        rows.append(AssistantMessage(input_id, 3, text(250)))
+    return rows
+
+
+def create_log(daemon: Daemon, session_id: str) -> LogWriter:
+    header = {"session_id": session_id, "workspace": str(daemon.workspace), "created_at": _now()}
+    return LogWriter.open(daemon.home.session_log(session_id), header)
+
+
+def give_hotbed_history(daemon: Daemon, compacted_bytes: int = 0) -> None:
+    """The live context, after that many bytes of JSON that a last record compacts away."""
+    daemon.session_id = "history"
+    log = create_log(daemon, daemon.session_id)
+    _append(log, _past(compacted_bytes))
+    _append(log, map(msgspec.json.encode, live_context()))
+    if compacted_bytes:
+        first, *_, last = live_context()
+        log.append([msgspec.json.encode(Compaction(last.input_id, base=0, first_kept=first.key))])
+
+
+def give_pi_history(peer: pi.Pi) -> None:
+    now = _now()
+    header = {"type": "session", "version": 3, "id": str(uuid.uuid4()), "cwd": str(peer.workspace)}
+    entries = [header]
+    for number, message in enumerate(filter(None, map(_pi_message, live_context()))):
+        parent = entries[-1]["id"] if number else None
+        entries.append({"type": "message", "id": f"{number:08x}", "parentId": parent, "message": message})
+    peer.session_file.write_text("".join(json.dumps({**entry, "timestamp": now}) + "\n" for entry in entries))
+
+
+def _past(size: int) -> Iterator[bytes]:
+    """Whole turns, until they fill `size` bytes."""
+    for row in realistic.conversation(seed=1):
+        if size <= 0 and isinstance(row, UserMessage):
+            return
+        encoded = msgspec.json.encode(row)
+        size -= len(encoded)
+        yield encoded
+
+
+def _append(log: LogWriter, rows: Iterable[bytes]) -> None:
+    pending = iter(rows)
+    while frame := list(islice(pending, _ROWS_PER_FRAME)):
+        log.append(frame)
+
+
+def _pi_message(row: realistic.Row) -> dict[str, Any] | None:
+    if isinstance(row, Intent):
+        return None
+    message: dict[str, Any] = {"content": [{"type": "text", "text": text_of(row.content)}], "timestamp": 0}
+    if isinstance(row, UserMessage):
+        return message | {"role": "user"}
+    if isinstance(row, ToolResult):
+        return message | {
+            "role": "toolResult",
+            "toolCallId": row.call_id,
+            "toolName": "read",
+            "isError": False,
+        }
+    calls = [block for block in row.content if isinstance(block, Call)]
+    message["content"] += [
+        {"type": "toolCall", "id": call.id, "name": call.name, "arguments": json.loads(call.arguments)}
+        for call in calls
+    ]
+    nothing = dict.fromkeys(["input", "output", "cacheRead", "cacheWrite"], 0)
+    message["usage"] = {**nothing, "totalTokens": 0, "cost": {**nothing, "total": 0}}
+    message["stopReason"] = "toolUse" if calls else "stop"
+    return message | {"role": "assistant", "api": pi.API, "provider": pi.PROVIDER, "model": pi.MODEL}
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat()

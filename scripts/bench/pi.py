@@ -1,0 +1,89 @@
+"""Drives pi, resident over its RPC pipes or once with `-p`, with its default tools and persistence."""
+
+import json
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from scripts.bench.agent import CONTEXT_WINDOW, PROMPT, Stopwatch, Turn, end, exec_to_first_text
+from scripts.bench.errors import require
+from scripts.bench.inbox import Inbox
+from scripts.bench.install import installed_pi
+
+PROVIDER, MODEL, API = "scripted", "bench", "openai-completions"
+_PROMPT_COMMAND = json.dumps({"type": "prompt", "message": PROMPT}).encode() + b"\n"
+_SETTLED = b'"agent_settled"'
+
+
+class Pi:
+    def __init__(self, folder: Path, workspace: Path, model_url: str, variables: Mapping[str, str]) -> None:
+        self.session_file = folder / "session.jsonl"  # what `start` resumes
+        self.workspace = workspace
+        self._process: subprocess.Popen[bytes] | None = None
+        self._variables = {"HOME": str(folder), "PI_OFFLINE": "1", **variables}
+        self._command: list[str | Path] = [*installed_pi(), "--provider", PROVIDER, "--model", MODEL]
+        _declare_model(folder / ".pi" / "agent" / "models.json", model_url)
+
+    @property
+    def pid(self) -> int:
+        assert self._process
+        return self._process.pid
+
+    def start(self) -> None:
+        self._process = subprocess.Popen(
+            [*self._command, "--mode", "rpc", "--session", self.session_file],
+            cwd=self.workspace,
+            env=self._variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._commands = self._process.stdin.fileno()
+        self._inbox = Inbox(self._process.stdout.fileno(), "pi")
+        self._ask("get_state")
+
+    def stop(self) -> None:
+        if self._process:
+            end(self._process)
+
+    def turn(self, *, in_new_session: bool = False) -> Turn:
+        stopwatch = Stopwatch()
+        if in_new_session:
+            self._ask("new_session")
+        os.write(self._commands, _PROMPT_COMMAND)
+        self._inbox.wait_for(b'"text_delta"', _SETTLED, b'"success":false')
+        first_text_ms = stopwatch.ms()
+        stream = self._take_line_with(_SETTLED)
+        return Turn(first_text_ms, stopwatch.ms(), _text_of_clean_turn(stream))
+
+    def run_command(self) -> float:
+        return exec_to_first_text([*self._command, "-p", PROMPT], self.workspace, self._variables)
+
+    def _ask(self, command: str) -> None:
+        os.write(self._commands, b'{"type":"%b"}\n' % command.encode())
+        self._take_line_with(b'"command":"%b","success":true' % command.encode())
+
+    def _take_line_with(self, marker: bytes) -> bytes:
+        """Everything up to the end of the line that holds the marker."""
+        taken = self._inbox.take(self._inbox.wait_for(marker, b'"success":false'))
+        taken += self._inbox.take_through(b"\n")
+        require(marker in taken, f"pi refused: {taken[-500:]!r}")
+        return taken
+
+
+def _declare_model(path: Path, model_url: str) -> None:
+    models = [{"id": MODEL, "contextWindow": CONTEXT_WINDOW}]
+    provider = {"baseUrl": f"{model_url}/v1", "api": API, "apiKey": "unused", "models": models}
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps({"providers": {PROVIDER: provider}}))
+
+
+def _text_of_clean_turn(stream: bytes) -> str:
+    events = [json.loads(line) for line in stream.splitlines()]
+    last = [event["message"] for event in events if event["type"] == "message_end"][-1]
+    require(last.get("stopReason") == "stop", f"pi ended with {last}")
+    failed = [event for event in events if event.get("isError")]
+    require(not failed, f"a call failed in pi: {failed[:1]}")
+    updates = (event["assistantMessageEvent"] for event in events if event["type"] == "message_update")
+    return "".join(update["delta"] for update in updates if update["type"] == "text_delta")

@@ -1,0 +1,72 @@
+"""One case's surroundings: a model, a workspace and fresh homes, all removed afterwards."""
+
+import os
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from scripts.bench.agent import Agent, Stopwatch
+from scripts.bench.connection import Connection, encode_request
+from scripts.bench.daemon import Daemon
+from scripts.bench.install import BENCH
+from scripts.bench.instant_model import MARK, instant_model
+from scripts.bench.pi import Pi
+
+AnyAgent = TypeVar("AnyAgent", bound=Agent)
+_INHERITED = ("PATH", "LANG", "TMPDIR")  # no keys, proxies or settings of the caller's
+
+
+class Rig:
+    def __init__(self, turns: int, stack: ExitStack) -> None:
+        self.turns = turns
+        self._stack = stack
+        self._variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        BENCH.mkdir(exist_ok=True)
+        # State stays on the checkout's disk, since a sync costs nothing where the temp folder is in memory.
+        self._state = stack.enter_context(tempfile.TemporaryDirectory(prefix="run-", dir=BENCH))
+        # The workspace stays out of the checkout, whose git state and instructions both sides would read.
+        self.workspace = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
+        self.model = stack.enter_context(instant_model())
+
+    def folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="", dir=self._state))
+
+    def hotbed(self, **settings: str) -> Daemon:
+        return self._owned(Daemon(self.folder(), self.workspace, self.model.url, self._variables | settings))
+
+    def pi(self) -> Pi:
+        return self._owned(Pi(self.folder(), self.workspace, self.model.url, self._variables))
+
+    def floor(self, request_bytes: int) -> Callable[[], float]:
+        """Times bare HTTP to the model, which no agent can beat."""
+        tcp = socket.create_connection(("127.0.0.1", self.model.port))
+        tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection = self._stack.enter_context(closing(Connection(tcp, "the model")))
+        request = encode_request("POST", "/v1/chat/completions", b" " * request_bytes)
+
+        def first_text_ms() -> float:
+            stopwatch = Stopwatch()
+            connection.start(request, until=MARK.encode())
+            elapsed = stopwatch.ms()
+            connection.finish()
+            return elapsed
+
+        return first_text_ms
+
+    def _owned(self, agent: AnyAgent) -> AnyAgent:
+        self._stack.callback(agent.stop)
+        return agent
+
+
+@contextmanager
+def open_rig(turns: int) -> Iterator[Rig]:
+    with ExitStack() as stack:
+        yield Rig(turns, stack)
+
+
+def started(agent: AnyAgent) -> AnyAgent:
+    agent.start()
+    return agent
