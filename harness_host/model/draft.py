@@ -2,7 +2,6 @@
 
 import os
 from collections import deque
-from collections.abc import Hashable
 from typing import Any, Literal
 
 from harness_host.model.arguments import ObjectScanner, lenient_object
@@ -59,7 +58,7 @@ class CallDraft(BlockDraft):
 
 
 class ReplyDraft:
-    """Blocks are named by keys of the decoder's choosing, and keep the order in which they began."""
+    """Text and thinking are addressed by the wire's index. Blocks keep the order in which they began."""
 
     def __init__(self, listener: Listener) -> None:
         self.usage: Usage | None = None
@@ -67,7 +66,7 @@ class ReplyDraft:
         self.ended = False  # and that nothing follows
         self.outputs = 0  # rises with real output, and not with pings
         self._listener = listener
-        self._prose: dict[Hashable, BlockDraft] = {}
+        self._prose: dict[tuple[type[BlockDraft], int], BlockDraft] = {}
         self._blocks: list[BlockDraft] = []
         self._undelivered: deque[CallDraft] = deque()
         self._call_ids: set[str] = set()
@@ -77,23 +76,23 @@ class ReplyDraft:
         if self.outputs == 1:
             self._listener.on_output()
 
-    def add_text(self, key: Hashable, delta: str) -> None:
+    def add_text(self, index: int, delta: str) -> None:
         if delta:
             self.note_output()
-            if shown := self.text(key).add(delta):
+            if shown := self.text(index).add(delta):
                 self._listener.on_text(shown)
 
-    def add_thinking(self, key: Hashable, delta: str) -> None:
+    def add_thinking(self, index: int, delta: str) -> None:
         if delta:
             self.note_output()
-            if shown := self.thinking(key).add(delta):
+            if shown := self.thinking(index).add(delta):
                 self._listener.on_thinking(shown)
 
-    def text(self, key: Hashable) -> BlockDraft:
-        return self._block(key, TextDraft)
+    def text(self, index: int) -> BlockDraft:
+        return self._block(index, TextDraft)
 
-    def thinking(self, key: Hashable) -> BlockDraft:
-        return self._block(key, ThinkingDraft)
+    def thinking(self, index: int) -> BlockDraft:
+        return self._block(index, ThinkingDraft)
 
     def begin_call(self, call_id: str, name: str) -> CallDraft:
         self.note_output()
@@ -124,10 +123,10 @@ class ReplyDraft:
         content = tuple(done for block in self._blocks if (done := _finished(block)))
         return content, tuple(call.as_call() for call in self._undelivered)
 
-    def _block(self, key: Hashable, kind: type[BlockDraft]) -> BlockDraft:
-        block = self._prose.get((kind, key))
+    def _block(self, index: int, kind: type[BlockDraft]) -> BlockDraft:
+        block = self._prose.get((kind, index))
         if block is None:
-            block = self._prose[kind, key] = kind()
+            block = self._prose[kind, index] = kind()
             self._blocks.append(block)
         return block
 

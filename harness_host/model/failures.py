@@ -142,7 +142,7 @@ def _classify(endpoint: Endpoint, status: int, document: Any, where: str) -> Fai
 def _meaning(endpoint: Endpoint, status: int, document: Any) -> tuple[FailureType, str, str, bool]:
     key = endpoint.key_name or "the provider's key"
     if status in (401, 403) or (status == 400 and _mentions(_BAD_KEY, document)):
-        return "auth_failed", "refused access", f"Check {key}." if endpoint.key else f"Set {key}.", False
+        return "auth_failed", "refused access", f"Set {key} to a valid key for this model.", False
     if status == 407:
         return "model_unreachable", "is behind a proxy that refused", "Check the proxy's credentials.", False
     if status == 402 or _mentions(_QUOTA, document):
@@ -159,6 +159,8 @@ def _meaning(endpoint: Endpoint, status: int, document: Any) -> tuple[FailureTyp
         return "overloaded", "is overloaded", "Try again later, or set HB_FALLBACK_MODEL.", True
     if status >= 500 or status in (408, 409):
         return "model_error", "failed", "Try again.", True
+    if endpoint.api == "openai" and _mentions("v1/responses", document):
+        return "model_error", "needs the Responses API", f"Use openai-responses/{endpoint.model}.", False
     return "model_error", "rejected the request", "Check the model's name and settings.", False
 
 

@@ -7,7 +7,7 @@ DEFAULT_MODELS = {
     # From gpt-5.6 on, chat completions refuses tools unless reasoning is off.
     "openai": "gpt-5.5",
     "openai-responses": "gpt-6.2-sol",
-    "deepseek": "deepseek-v4-pro",
+    "deepseek": "deepseek-flash",
     "openrouter": "anthropic/claude-sonnet-5.5",
 }
 
@@ -15,7 +15,7 @@ DEFAULT_MODELS = {
 # compacts early, so each is the least that its family offers.
 _FAMILIES = (
     (r"claude-3-[^7]", 200_000, 4_096),
-    (r"claude-((opus|sonnet)-4[-.][6-9]|(opus|sonnet|fable|mythos)-[5-9])", 1_000_000, 64_000),
+    (r"claude-((opus|sonnet)-4[-.][6-9]|[a-z]+-[5-9])", 1_000_000, 64_000),
     (r"claude", 200_000, 32_000),
     (r"gpt-[5-9].*-chat|gpt-4o|gpt-4-turbo|gpt-oss", 128_000, 0),
     (r"gpt-[5-9]", 272_000, 0),

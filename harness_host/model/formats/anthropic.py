@@ -12,6 +12,7 @@ from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Th
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _DEFAULT_MAX_TOKENS = 8192
 _ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9]|[5-9])|claude-mythos")
+_ALWAYS_THINKS = re.compile(r"claude-(fable|mythos|[a-z]+-(5[-.][5-9]|[6-9]))")
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 32_768}
 
 
@@ -62,6 +63,8 @@ class AnthropicMessages(WireFormat):
     def _thinking_options(self, max_tokens: int) -> Json:
         if self._thinking == "default":
             return {}
+        if self._thinking == "off" and _ALWAYS_THINKS.search(self.endpoint.model):
+            return {"output_config": {"effort": "low"}}
         if self._thinking == "off":
             return {"thinking": {"type": "disabled"}}
         if _ADAPTIVE.search(self.endpoint.model):

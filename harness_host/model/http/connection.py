@@ -123,9 +123,9 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        # Older uvloop defers writes below the high-water mark. At zero it writes at once, and
-        # `resume_writing` tells when the last byte has left.
-        self._transport.set_write_buffer_limits(0)
+        # Older uvloop defers writes below the high-water mark. With these marks it writes at once, and
+        # `resume_writing` tells when the last byte has left. At zero, TLS would pause with nothing to send.
+        self._transport.set_write_buffer_limits(high=1, low=0)
 
     def pause_writing(self) -> None:
         self._write_pending = True
