@@ -47,13 +47,12 @@ class Access:
         self._writable = (self.workspace, *map(self._resolve, context.settings.writable_roots))
         lent = (self.spill, *map(os.path.realpath, context.readable))
         self._readable = (*self._writable, *lent)
-        self._private = sorted({os.path.realpath(context.home.state), os.path.realpath(context.home.config)})
-        self._private_folded = [_folded(folder) for folder in self._private]
-        self._lent_from_private = [f for f in lent if self._is_private(f) and f not in self._private]
+        self._private = {_folded(os.path.realpath(f)) for f in (context.home.state, context.home.config)}
+        self._lent_from_private = [f for f in lent if self._is_private(f) and _folded(f) not in self._private]
 
     def to_read(self, given: str) -> Target:
         path = self._resolve(given)
-        if self._mode == "full" or _is_within_any(path, self._lent_from_private):
+        if self._mode == "full" or self._is_lent(path):
             return Target(path)
         self._refuse_private(path)
         inside = _is_within_any(path, self._readable)
@@ -72,11 +71,9 @@ class Access:
             return Target(path, f"Write {path}, which can make git or Hotbed run commands")
         return Target(path, f"Write {path}" if self._mode == "ask" else "")
 
-    def hidden_under(self, root: str) -> list[str]:
-        """The folders that a search of `root` must leave out."""
-        if self._mode == "full":
-            return []
-        return [folder for folder in self._private if is_within(_folded(folder), _folded(root))]
+    def hides(self, path: str, root: str) -> bool:
+        """Whether a search of `root`, which `to_read` let through, must leave out a file that it found."""
+        return self._mode != "full" and self._is_private(path) and not self._is_lent(root)
 
     def shown(self, path: str) -> str:
         """A resolved path as the model should see it."""
@@ -93,7 +90,10 @@ class Access:
             raise ToolError(f"{given!r} is not a usable path: {error}") from None
 
     def _is_private(self, path: str) -> bool:
-        return _is_within_any(_folded(path), self._private_folded)
+        return _is_within_any(_folded(path), self._private)
+
+    def _is_lent(self, path: str) -> bool:
+        return _is_within_any(path, self._lent_from_private)
 
     def _refuse_private(self, path: str) -> None:
         if self._is_private(path):

@@ -4,6 +4,9 @@ from harness_host.tools.access import Access
 from harness_host.tools.base import Tool, ToolContext
 from harness_host.tools.output import NOTICE_BYTES, result_limit
 from harness_host.tools.read import Read
+from harness_host.tools.remember import Remember
+from harness_host.tools.search import Glob, Grep
+from harness_host.tools.web.fetch import WebFetch
 from harness_host.tools.write import Edit, Write
 
 
@@ -14,4 +17,8 @@ def builtin_tools(context: ToolContext, context_window: int = 0) -> list[Tool]:
         Read(context, access, page_bytes=result_limit(context_window) - NOTICE_BYTES),
         Write(context, access),
         Edit(context, access),
+        Grep(context, access),
+        Glob(context, access),
+        WebFetch(context),
+        Remember(context),
     ]

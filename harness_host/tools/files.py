@@ -65,6 +65,13 @@ def _status(folder: int, path: str) -> os.stat_result:
     return _regular(os.stat(os.path.basename(path) or ".", dir_fd=folder, follow_symlinks=False), path)
 
 
+def is_regular_file(path: str) -> bool:
+    with contextlib.suppress(OSError, ToolError), opened_folder(os.path.dirname(path)) as folder:
+        _status(folder, path)
+        return True
+    return False
+
+
 @contextlib.contextmanager
 def opened_file(path: str) -> Iterator[tuple[int, int]]:
     """A regular file's descriptor and size."""

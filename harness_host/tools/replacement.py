@@ -32,15 +32,19 @@ def replaced(data: bytes, old: bytes, new: bytes, *, everywhere: bool) -> tuple[
 
 
 def _with_local_endings(new: bytes, match: re.Match[bytes]) -> bytes:
+    """A line that stays keeps its ending. Any other takes that of the old line in its place."""
+    old_lines: list[tuple[bytes, bytes]] = _LINE.findall(match[0])
     kept: defaultdict[bytes, deque[bytes]] = defaultdict(deque)
-    for text, ending in _LINE.findall(match[0]):
+    for text, ending in old_lines:
         kept[text].append(ending)
-    usual = _ending_near(match.string, match.start())
+    beyond = itertools.repeat(_ending_near(match.string, match.end()))
+    in_place = itertools.chain((ending for _, ending in old_lines), beyond)
 
     def ended(line: re.Match[bytes]) -> bytes:
+        local = next(in_place)
         if line[2] == b"\r\n":
             return line[0]
-        return line[1] + (kept[line[1]].popleft() if kept[line[1]] else usual)
+        return line[1] + (kept[line[1]].popleft() if kept[line[1]] else local)
 
     return _LINE.sub(ended, new)
 

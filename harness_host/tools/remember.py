@@ -1,0 +1,51 @@
+"""The `remember` tool."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+from harness_host.tools.arguments import Arguments, TypedTool, about
+from harness_host.tools.base import Action, ToolError
+from harness_host.tools.files import explained
+from hotbed.settings.memory import memory_file
+
+ENTRY_CHARACTERS = 1_000
+
+
+class RememberArguments(Arguments, frozen=True):
+    text: Annotated[str, about("One short fact that stands on its own", max_length=ENTRY_CHARACTERS)]
+    scope: Annotated[Literal["workspace", "user"], about("This project (default), or all")] = "workspace"
+
+
+class Remember(TypedTool[RememberArguments]):
+    name = "remember"
+    description = (
+        "Save a lasting fact for later sessions, such as a preference of the user's or a convention "
+        "that the project does not write down. Never save secrets or the progress of a task."
+    )
+    arguments = RememberArguments
+
+    def plan(self, call: RememberArguments) -> Action:
+        mode = self.context.settings.permission_mode
+        if mode == "read-only":
+            raise ToolError("This turn is read-only, so nothing can be remembered.")
+        entry = " ".join(call.text.split())
+        if not entry:
+            raise ToolError("text is empty. Give the fact to remember.")
+        everywhere = call.scope == "user"
+        path = memory_file(self.context.home, None if everywhere else self.context.workspace)
+        reach = "every workspace" if everywhere else "this workspace"
+        asks = mode == "ask" or (mode == "workspace" and everywhere)
+        approval = f"Remember for {reach}: {entry}" if asks else ""
+        return Action(partial(_append, path, entry, reach), approval=approval)
+
+
+async def _append(path: Path, entry: str, reach: str) -> str:
+    with explained("write", str(path)):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with open(path, "ab+", opener=partial(os.open, mode=0o600)) as file:
+            last = os.pread(file.fileno(), 1, max(file.tell() - 1, 0))
+            gap = "" if last in (b"", b"\n") else "\n"  # a person may have edited the file
+            file.write(f"{gap}- {entry}\n".encode())  # one append, so concurrent turns never interleave
+    return f"Remembered for {reach}."

@@ -1,0 +1,1 @@
+"""The `web_fetch` tool. aiohttp and the HTML converter are imported on first use, not by the fork server."""

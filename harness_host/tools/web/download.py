@@ -1,0 +1,137 @@
+"""Downloads one URL. Each hop is resolved once, approved, and connected to at those very addresses."""
+
+import asyncio
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
+
+from harness_host.model.http.dial import _tls_context
+from harness_host.model.http.route import BadRoute
+from harness_host.tools.base import ToolContext, ToolError
+from harness_host.tools.web.hosts import is_pre_approved, is_public
+from hotbed import __version__
+from hotbed.settings.providers import _proxy_for
+
+BODY_BYTES = 5_000_000  # once decompressed
+REQUEST_SECONDS = 30
+REDIRECTS = 5
+_REDIRECT_STATUSES = (301, 302, 303, 307, 308)
+_HEADERS = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8", "User-Agent": f"hotbed/{__version__}"}
+
+
+@dataclass(frozen=True)
+class Page:
+    url: URL
+    media_type: str
+    charset: str
+    body: bytes  # more than BODY_BYTES if it was cut short
+
+
+def web_url(given: str, base: URL | None = None) -> URL:
+    try:
+        url = base.join(URL(given)) if base else URL(given.strip())
+        if url.scheme in ("http", "https") and url.host and url.port:
+            return url
+    except ValueError:
+        pass
+    raise ToolError(f"{given!r} is not an http:// or https:// URL.")
+
+
+def approval_for(url: URL, context: ToolContext) -> str:
+    """Why a person must agree before this host is even looked up, if one must."""
+    settings = context.settings
+    known = is_pre_approved(url.raw_host or "", settings.web_fetch_approved)
+    return f"Fetch {url}" if settings.permission_mode == "ask" and not known else ""
+
+
+async def download(url: URL, context: ToolContext) -> Page:
+    """The caller has dealt with `approval_for(url)`."""
+    for _ in range(REDIRECTS + 1):
+        answer = await _visit(url, context)
+        if isinstance(answer, Page):
+            return answer
+        if answer.raw_host != url.raw_host and (reason := approval_for(answer, context)):
+            await context.approve(f"{reason}, to which {url.host} redirects")
+        url = answer
+    raise ToolError(f"Gave up after {REDIRECTS} redirects, the last to {url}.")
+
+
+async def _visit(url: URL, context: ToolContext) -> Page | URL:
+    proxy = _proxy_for(str(url), url.raw_host or "", context.env)
+    if proxy and not proxy.startswith(("http://", "https://")):
+        raise ToolError("web_fetch works only through an http:// or https:// proxy. Use curl in bash.")
+    addresses = await addresses_of(url.raw_host or "")
+    if not addresses and not proxy:  # behind a proxy, outside names often do not resolve here
+        raise ToolError(f"The host {url.host} could not be found.")
+    private = [address for address in addresses if not is_public(address)]
+    if private and context.settings.permission_mode != "full":
+        await context.approve(f"Fetch {url}, which is at the private or local address {private[0]}")
+    try:
+        async with asyncio.timeout(REQUEST_SECONDS):
+            return await _get(url, addresses, proxy, context.env)
+    except TimeoutError:
+        raise ToolError(f"{url} did not finish answering within {REQUEST_SECONDS} s.") from None
+    except (aiohttp.ClientHttpProxyError, aiohttp.InvalidURL) as error:  # their text has the proxy's password
+        raise ToolError(f"Cannot fetch {url}: {getattr(error, 'message', 'bad URL or proxy')}.") from None
+    except (aiohttp.ClientError, BadRoute, OSError, ValueError) as error:
+        raise ToolError(f"Cannot fetch {url}: {error}") from None
+
+
+async def addresses_of(host: str) -> list[str]:
+    try:
+        async with asyncio.timeout(REQUEST_SECONDS):
+            found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return []
+    return [str(address[0]) for *_, address in found]
+
+
+class _Pinned(AbstractResolver):
+    """A second look-up could give other addresses than those that were approved."""
+
+    def __init__(self, addresses: list[str]) -> None:
+        self._addresses = addresses
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        return [
+            ResolveResult(
+                hostname=host,
+                host=address,
+                port=port,
+                family=socket.AF_INET6 if ":" in address else socket.AF_INET,
+                proto=0,
+                flags=socket.AI_NUMERICHOST,
+            )
+            for address in self._addresses
+        ]
+
+    async def close(self) -> None:
+        pass
+
+
+async def _get(url: URL, addresses: list[str], proxy: str, env: Mapping[str, str]) -> Page | URL:
+    ca_file = env.get("SSL_CERT_FILE") or env.get("REQUESTS_CA_BUNDLE", "")
+    tls = _tls_context(ca_file, env.get("SSL_CERT_DIR", ""))
+    connector = aiohttp.TCPConnector(resolver=None if proxy else _Pinned(addresses), ssl=tls)
+    async with (
+        aiohttp.ClientSession(connector=connector, headers=_HEADERS) as session,
+        session.get(url, proxy=proxy or None, allow_redirects=False) as response,
+    ):
+        if response.status in _REDIRECT_STATUSES and "Location" in response.headers:
+            return web_url(response.headers["Location"], url)
+        if response.status >= 300:
+            raise ToolError(f"HTTP {response.status} {response.reason} from {url}")
+        return Page(url, response.content_type, response.charset or "utf-8", await _body(response))
+
+
+async def _body(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    while len(body) <= BODY_BYTES and (chunk := await response.content.readany()):
+        body += chunk
+    return bytes(body)

@@ -1,0 +1,39 @@
+"""Which hosts and addresses may be fetched without asking."""
+
+import ipaddress
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+# Each serves only its owner's documentation, so nobody else can read what is requested from it.
+DOCUMENTATION_HOSTS = (
+    "developer.mozilla.org",
+    "doc.rust-lang.org",
+    "docs.astral.sh",
+    "docs.docker.com",
+    "docs.github.com",
+    "docs.python.org",
+    "git-scm.com",
+    "go.dev",
+    "kubernetes.io",
+    "learn.microsoft.com",
+    "modelcontextprotocol.io",
+    "nodejs.org",
+    "react.dev",
+    "www.typescriptlang.org",
+)
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+def is_pre_approved(host: str, further: Iterable[str]) -> bool:
+    return any(fnmatchcase(host.lower(), entry.lower()) for entry in (*DOCUMENTATION_HOSTS, *further))
+
+
+def is_public(text: str) -> bool:
+    address = ipaddress.ip_address(text)
+    if isinstance(address, ipaddress.IPv6Address):
+        translated = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+        if inner := address.ipv4_mapped or address.sixtofour or translated:
+            return is_public(str(inner))
+        if address.is_site_local:
+            return False
+    return address.is_global and not (address.is_multicast or address.is_reserved)
