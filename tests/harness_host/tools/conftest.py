@@ -1,0 +1,80 @@
+import signal
+
+import pytest
+import uvloop
+
+from harness_host.tools.base import ToolContext, ToolError
+from harness_host.tools.builtin import builtin_tools
+from hotbed.processes.reaper import Reaper
+from hotbed.settings.declared import TurnSettings
+from hotbed.settings.home import Home
+
+
+class Toolbox:
+    """The built-in tools on a real workspace, called as the agent loop calls them."""
+
+    def __init__(self, workspace, home, *, readable=(), context_window=0, **settings):
+        self.asked, self.agrees, self.started = [], True, []
+        self.context = ToolContext(
+            workspace,
+            Home(str(home), str(home)),
+            "s1",
+            TurnSettings(**settings),
+            {},
+            readable,
+            self,
+            self.approve,
+        )
+        self.tools = {tool.definition.name: tool for tool in builtin_tools(self.context, context_window)}
+
+    def __call__(self, name, **arguments):
+        return self.run(self.prepare(name, **arguments))
+
+    def prepare(self, name, **arguments):
+        return self.tools[name].prepare(arguments)
+
+    def run(self, action):
+        return uvloop.run(self.running(action))
+
+    async def running(self, action):
+        self.reaper = Reaper()
+        if action.approval:
+            await self.approve(action.approval)
+        return await action.run()
+
+    async def approve(self, reason):
+        self.asked.append(reason)
+        if not self.agrees:
+            raise ToolError("Denied.")
+
+    def spawn(self, argv, **options):
+        self.started.append(self.reaper.spawn(argv, **options))
+        return self.started[-1]
+
+
+@pytest.fixture
+def project(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    return folder
+
+
+@pytest.fixture
+def make_toolbox(project, tmp_path):
+    handler = signal.getsignal(signal.SIGCHLD)
+    yield lambda home=tmp_path / "home", **options: Toolbox(project, home, **options)
+    signal.signal(signal.SIGCHLD, handler)
+
+
+@pytest.fixture
+def toolbox(make_toolbox):
+    return make_toolbox()
+
+
+@pytest.fixture
+def plant(project):
+    def write(files):
+        for name, text in files.items():
+            (project / name).parent.mkdir(parents=True, exist_ok=True)
+            (project / name).write_text(text)
+
+    return write

@@ -1,0 +1,77 @@
+import pytest
+
+from harness_host.tools.base import ToolError
+
+
+def verdict(toolbox, name, path):
+    extra = {"write": {"content": ""}, "grep": {"pattern": "x"}}.get(name, {})
+    try:
+        return "asks" if toolbox.prepare(name, path=str(path), **extra).approval else "free"
+    except ToolError:
+        return "refused"
+
+
+@pytest.mark.parametrize(
+    ("mode", "path", "reading", "writing"),
+    [
+        ("workspace", "new/file", "free", "free"),
+        ("workspace", "../extra/file", "free", "free"),
+        ("workspace", "../project-2/file", "asks", "asks"),
+        ("workspace", "~/file", "asks", "asks"),
+        ("workspace", "dangling", "asks", "asks"),
+        ("workspace", "dangling/new/file", "asks", "asks"),
+        ("workspace", "new/../dangling", "asks", "asks"),
+        ("workspace", "../skills/a", "free", "asks"),
+        ("workspace", ".git/hooks/pre-commit", "free", "asks"),
+        ("workspace", "sub/.GIT/config", "free", "asks"),
+        ("workspace", ".hotbed/config.toml", "free", "asks"),
+        ("workspace", "conf/config.toml", "free", "asks"),
+        ("workspace", ".github/config", "free", "free"),
+        ("workspace", "state/config.toml", "refused", "refused"),
+        ("workspace", "state/spill/other/a", "refused", "refused"),
+        ("workspace", "state/spill/s1/a", "free", "refused"),
+        ("workspace", "state/skills/a", "free", "refused"),
+        ("ask", "file", "free", "asks"),
+        ("read-only", "file", "free", "refused"),
+        ("read-only", "../file", "asks", "refused"),
+        ("full", "state/config.toml", "free", "free"),
+        ("full", "../file", "free", "free"),
+    ],
+)
+def test_path_rules(make_toolbox, project, tmp_path, mode, path, reading, writing):
+    (project / "dangling").symlink_to(tmp_path / "nowhere")
+    (project / ".hotbed").symlink_to("conf")
+    toolbox = make_toolbox(
+        project / "state",
+        permission_mode=mode,
+        writable_roots=(str(tmp_path / "extra"),),
+        readable=(tmp_path / "skills", project / "state/skills"),
+    )
+    assert [verdict(toolbox, name, path) for name in ("read", "grep", "write")] == [reading, reading, writing]
+
+
+def test_a_skill_folder_that_holds_the_state_does_not_open_it(make_toolbox, tmp_path):
+    toolbox = make_toolbox(readable=(tmp_path, tmp_path / "home"))
+    assert verdict(toolbox, "read", tmp_path / "home/config.toml") == "refused"
+
+
+@pytest.mark.parametrize("swapped", ["sub", "sub/f"])
+@pytest.mark.parametrize(
+    ("name", "extra"),
+    [
+        ("read", {}),
+        ("grep", {"pattern": "text"}),
+        ("write", {"content": "new"}),
+        ("edit", {"old_text": "text", "new_text": "new"}),
+    ],
+)
+def test_a_symlink_that_appears_after_the_check_is_not_followed(
+    toolbox, project, tmp_path, plant, swapped, name, extra
+):
+    plant({"sub/f": "text", "../outside/sub/f": "outside text"})
+    action = toolbox.prepare(name, path="sub/f", **extra)
+    (project / swapped).rename(project / "moved")
+    (project / swapped).symlink_to(tmp_path / "outside" / swapped)
+    with pytest.raises(ToolError):
+        toolbox.run(action)
+    assert (tmp_path / "outside/sub/f").read_text() == "outside text"
