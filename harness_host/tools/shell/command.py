@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 from typing import IO
 
+import psutil
+
 from harness_host.tools.base import ToolContext
 from harness_host.tools.output import spill_folder
 from harness_host.tools.shell.capture import Capture
@@ -80,7 +82,8 @@ class Command:
 
     async def stop(self) -> None:
         """End the whole group, politely at first."""
-        alive = not self.is_over and signal_group(self.pid, signal.SIGTERM)  # else the id may be another's
+        reused = self.exited.done() and psutil.pid_exists(self.pid)  # by a stranger, since ours was reaped
+        alive = not reused and signal_group(self.pid, signal.SIGTERM)
         try:
             for _ in range(round(_TERM_GRACE_S / _POLL_S)):
                 if not (alive := alive and signal_group(self.pid, 0)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from subprocess import SubprocessError
 
 from harness_host.tools.base import ToolContext, ToolError
 from harness_host.tools.shell.command import Command
@@ -36,14 +37,14 @@ class Launcher:
         try:
             command = (None if stdin else self._take_spare(sandbox)) or self._spawn(sandbox, stdin)
             await command.start(text)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, SubprocessError) as error:
             raise ToolError(f"The shell could not start: {error}") from error
         return command
 
     def keep_spare(self, sandbox: Sandbox | None) -> None:
         """Have the next command's shell start up while this one runs and the model thinks."""
         if self._spare is None:
-            with contextlib.suppress(OSError):  # the next command meets the same error, and reports it
+            with contextlib.suppress(OSError, SubprocessError):  # the next command reports it
                 self._spare = self._spawn(sandbox)
 
     def close_if_idle(self) -> None:

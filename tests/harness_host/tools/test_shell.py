@@ -15,7 +15,7 @@ STUBBORN_CHILD = "bash -c 'trap \"\" TERM; echo $$ > pid; mv pid child; exec sle
 
 
 def no_sandbox():
-    return Mechanisms(max_abi=0, wrapper=False)
+    return Mechanisms(offered=())
 
 
 async def stubborn_child(rig):
@@ -119,8 +119,9 @@ async def test_a_job_gives_each_piece_of_output_once_and_characters_whole(rig):
 
 
 @on_rig()
-async def test_a_job_can_be_stopped(rig):
-    job = int((await rig.bash(f"{STUBBORN_CHILD} wait", background=True)).split()[2].rstrip("."))
+async def test_stopping_a_job_ends_what_its_shell_left_running(rig):
+    job = int((await rig.bash(f"exec &> log; {STUBBORN_CHILD}", background=True)).split()[2].rstrip("."))
+    await rig.call("job", id=job, action="wait")
     child = await stubborn_child(rig)
     assert "is stopped" in await rig.call("job", id=job, action="stop")
     await until(lambda: is_gone(child))

@@ -1,10 +1,13 @@
-"""Opens a sandbox with the strongest mechanism that works here."""
+"""Opens a sandbox with the best mechanism that works here."""
 
 import asyncio
 import contextlib
+import enum
 import os
 import subprocess
 import sys
+from collections.abc import Collection
+from functools import partial
 
 from harness_host.tools.base import Processes, ToolContext
 from harness_host.tools.shell.programs import system_bash, system_program
@@ -17,25 +20,43 @@ from hotbed.processes.groups import signal_group
 _PROBE_TIMEOUT_S = 5
 
 
+class Mechanism(enum.Enum):
+    """In order of preference."""
+
+    MOUNTS = enum.auto()  # root: one thread with its own mounts and Landlock
+    WRAPPER = enum.auto()  # bubblewrap or Seatbelt
+    NAMESPACE = enum.auto()  # other users: a fork for each command, so only where Landlock falls short
+    LANDLOCK = enum.auto()  # alone
+
+
 class Mechanisms:
     """The arguments take abilities away, to stand in for a poorer machine."""
 
-    def __init__(self, *, max_abi: int = sys.maxsize, mounts: bool = True, wrapper: bool = True) -> None:
-        self._max_abi = max_abi
-        self._may_mount = mounts and sys.platform == "linux" and os.geteuid() == 0
-        self._wrapper_works: bool | None = None if wrapper else False
+    def __init__(self, offered: Collection[Mechanism] = tuple(Mechanism), max_abi: int = sys.maxsize) -> None:
+        self._root = os.geteuid() == 0
+        self._abi = min(landlock.kernel_abi(), max_abi) if sys.platform == "linux" else 0
+        possible = {
+            Mechanism.MOUNTS: self._root and self._abi >= landlock.REFER_ABI,
+            Mechanism.WRAPPER: True,
+            Mechanism.NAMESPACE: not self._root and sys.platform == "linux",
+            Mechanism.LANDLOCK: self._abi >= landlock.TRUNCATE_ABI,
+        }
+        self._offered = {mechanism for mechanism in offered if possible[mechanism]}
+        self._proven: set[Mechanism] = set()
+        self._has_spawned = False
 
     async def prepare(self, context: ToolContext) -> None:
         """The slow parts. Rules bind to inodes, so they are made only when the first command needs them."""
-        policy_for(context)
-        if not self._may_mount:
-            await self._probe_wrapper(context.processes)
+        await self._spawn_once(context.processes)
+        policy = policy_for(context)
+        if Mechanism.MOUNTS not in self._offered:
+            await self._child_mechanism(context, policy)
 
     async def open(self, context: ToolContext) -> Sandbox:
         """Raises NoSandbox."""
         sandbox = Sandbox(context.processes)
         try:
-            sandbox.mechanism = await self._confine(sandbox, context)
+            await self._confine(sandbox, context)
         except BaseException as error:
             sandbox.close()
             if isinstance(error, OSError):
@@ -43,34 +64,64 @@ class Mechanisms:
             raise
         return sandbox
 
-    async def _confine(self, sandbox: Sandbox, context: ToolContext) -> str:
+    async def _spawn_once(self, processes: Processes) -> None:
+        """A first spawn may set up the handling of SIGCHLD, which no confined thread could."""
+        if self._offered and not self._has_spawned:
+            await _starts_a_shell(Sandbox(processes))
+            self._has_spawned = True
+
+    async def _confine(self, sandbox: Sandbox, context: ToolContext) -> None:
+        await self._spawn_once(context.processes)
         policy = policy_for(context)
         if context.settings.permission_mode == "read-only":
             policy.grant(sandbox.scratch(), Access.WRITE)
-        abi = min(landlock.kernel_abi(), self._max_abi) if sys.platform == "linux" else 0
-        if self._may_mount and abi >= landlock.REFER_ABI:
+        if Mechanism.MOUNTS in self._offered:
             with contextlib.suppress(OSError):  # root in a container may not mount
-                sandbox.confine_thread(lambda: _mount_and_restrict(policy, abi))
-                return "mounts"
-        if await self._probe_wrapper(context.processes):
-            sandbox.wrapper = _wrapper(policy)
-            if abi >= landlock.SIGNAL_ABI and os.geteuid() != 0:  # bubblewrap needs root's capabilities
-                sandbox.confine_thread(lambda: landlock.restrict_signals(abi))
-            return "wrapper"
-        _require_landlock_to_suffice(context, policy, abi)
+                sandbox.confine_thread(partial(_mount_and_restrict, policy, self._abi))
+                return
+        if mechanism := await self._child_mechanism(context, policy):
+            _confine_children(sandbox, mechanism, policy)
+            if self._abi >= landlock.SIGNAL_ABI and not self._root:  # bubblewrap needs root's capabilities
+                sandbox.confine_thread(partial(landlock.restrict_signals, self._abi))
+            return
+        if lack := self._what_landlock_lacks(context, policy):
+            raise NoSandbox(lack)
         if os.path.realpath(context.env.get("TMPDIR") or "/tmp") in policy.pinned():
             policy.entries[sandbox.scratch()] = Access.WRITE  # the usual one takes no new entries
-        sandbox.confine_thread(lambda: landlock.restrict(policy, abi))
-        return "landlock"
+        sandbox.confine_thread(partial(landlock.restrict, policy, self._abi))
 
-    async def _probe_wrapper(self, processes: Processes) -> bool:
-        """It may be there yet not work: containers and AppArmor refuse namespaces; Seatbelt cannot nest."""
-        if self._wrapper_works is None:
-            wrapper = _wrapper(Policy({}))
-            self._wrapper_works = bool(wrapper) and await _succeeds(
-                [*wrapper, system_bash(), "-c", ":"], processes
-            )
-        return self._wrapper_works
+    async def _child_mechanism(self, context: ToolContext, policy: Policy) -> Mechanism | None:
+        """One that confines each child as it starts."""
+        if await self._works(Mechanism.WRAPPER, context.processes):
+            return Mechanism.WRAPPER
+        needed = policy.pinned() or self._what_landlock_lacks(context, policy)
+        if needed and await self._works(Mechanism.NAMESPACE, context.processes):
+            return Mechanism.NAMESPACE
+        return None
+
+    async def _works(self, mechanism: Mechanism, processes: Processes) -> bool:
+        """Only trying tells: containers and AppArmor refuse namespaces, and Seatbelt cannot nest."""
+        if mechanism in self._offered and mechanism not in self._proven:
+            with contextlib.suppress(OSError, subprocess.SubprocessError):
+                _confine_children(trial := Sandbox(processes), mechanism, Policy({}))
+                if await _starts_a_shell(trial):
+                    self._proven.add(mechanism)
+                    return True
+            self._offered.discard(mechanism)
+        return mechanism in self._proven
+
+    def _what_landlock_lacks(self, context: ToolContext, policy: Policy) -> str:
+        if sys.platform != "linux":
+            return "sandbox-exec does not work here"
+        if Mechanism.LANDLOCK not in self._offered:
+            lack = "Landlock is missing or older than Linux 6.2's"
+        elif context.settings.permission_mode == "read-only":
+            lack = "Landlock alone cannot protect files' modes and times"
+        elif any(is_within(path, os.path.realpath(context.workspace)) for path in policy.hidden()):
+            lack = "Landlock alone cannot hide Hotbed's folder inside the workspace"
+        else:
+            return ""
+        return f"{lack}, and neither bubblewrap nor a user namespace can be had"
 
 
 def _mount_and_restrict(policy: Policy, abi: int) -> None:
@@ -79,33 +130,23 @@ def _mount_and_restrict(policy: Policy, abi: int) -> None:
     landlock.restrict(Policy(writable), abi)
 
 
-def _wrapper(policy: Policy) -> list[str]:
-    if sys.platform == "darwin":
-        return seatbelt.wrapper(policy)
-    program = system_program("bwrap")
-    return bubblewrap.wrapper(program, policy) if program else []
+def _confine_children(sandbox: Sandbox, mechanism: Mechanism, policy: Policy) -> None:
+    if mechanism is Mechanism.NAMESPACE:
+        sandbox.before_exec = partial(mounts.enter_view_unprivileged, policy)
+    elif sys.platform == "darwin":
+        sandbox.wrapper = seatbelt.wrapper(policy)
+    elif program := system_program("bwrap"):
+        sandbox.wrapper = bubblewrap.wrapper(program, policy)
+    else:
+        raise FileNotFoundError("bubblewrap is not installed")
 
 
-async def _succeeds(argv: list[str], processes: Processes) -> bool:
-    quiet = subprocess.DEVNULL
-    pid, exited = processes.spawn(argv, env={}, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet)
+async def _starts_a_shell(sandbox: Sandbox) -> bool:
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    pid, exited = sandbox.spawn([system_bash(), "--norc", "-c", ":"], env={}, cwd="/", **quiet)
     try:
         await asyncio.wait([exited], timeout=_PROBE_TIMEOUT_S)
     finally:
         if not exited.done():
             signal_group(pid)
     return exited.done() and exited.result() == 0
-
-
-def _require_landlock_to_suffice(context: ToolContext, policy: Policy, abi: int) -> None:
-    if sys.platform != "linux":
-        raise NoSandbox("sandbox-exec does not work here")
-    if abi < landlock.TRUNCATE_ABI:
-        lack = "this kernel's Landlock is missing or older than Linux 6.2"
-    elif context.settings.permission_mode == "read-only":
-        lack = "Landlock alone cannot protect files' modes and times"
-    elif any(is_within(path, os.path.realpath(context.workspace)) for path in policy.hidden()):
-        lack = "Landlock alone cannot hide Hotbed's folder inside the workspace"
-    else:
-        return
-    raise NoSandbox(f"{lack}, and bubblewrap is not installed or may not create namespaces")

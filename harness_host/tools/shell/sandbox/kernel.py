@@ -23,9 +23,9 @@ def call(function: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char] | 
     return result
 
 
-def forbid_inspection() -> None:
-    """Close the whole process's memory, environment and descriptors to all without CAP_SYS_PTRACE."""
-    call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+def set_inspectable(inspectable: bool) -> None:
+    """False closes the whole process's memory, environment and descriptors to all without CAP_SYS_PTRACE."""
+    call("prctl", _PR_SET_DUMPABLE, inspectable, 0, 0, 0)
 
 
 def drop_privileges() -> None:

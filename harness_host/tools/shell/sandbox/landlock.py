@@ -4,9 +4,10 @@ import contextlib
 import os
 import stat
 import struct
+import sys
 from collections.abc import Iterator
 
-from harness_host.tools.shell.sandbox.kernel import call, drop_privileges, forbid_inspection
+from harness_host.tools.shell.sandbox.kernel import call, drop_privileges, set_inspectable
 from harness_host.tools.shell.sandbox.paths import parents
 from harness_host.tools.shell.sandbox.policy import Access, Policy
 
@@ -67,7 +68,7 @@ def _ruleset(handled: int, abi: int) -> Iterator[int]:
     try:
         yield ruleset
         # Landlock lets commands trace this thread, which is in their domain and shares the keys' memory.
-        forbid_inspection()
+        set_inspectable(False)
         drop_privileges()
         call("syscall", _RESTRICT_SELF, ruleset, 0)
     finally:
@@ -86,6 +87,7 @@ def _subtrees(policy: Policy) -> Iterator[tuple[str, Access]]:
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:
+    assert sys.platform == "linux"
     if not rights:
         return
     with contextlib.suppress(OSError):  # what is gone or out of reach stays denied

@@ -1,4 +1,4 @@
-"""Gives the calling thread its own view of the files, shaped by a policy. Needs CAP_SYS_ADMIN.
+"""Gives the calling thread its own view of the files, shaped by a policy.
 
 Mounts do what Landlock cannot: hide a folder inside a writable one, and refuse chmod, chown and utime.
 """
@@ -7,11 +7,11 @@ import contextlib
 import os
 import struct
 
-from harness_host.tools.shell.sandbox.kernel import call
+from harness_host.tools.shell.sandbox.kernel import call, drop_privileges, set_inspectable
 from harness_host.tools.shell.sandbox.policy import Access, Policy
 
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
-_CLONE_NEWNS = 0x20000
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_REC, _MS_SLAVE = 0x4000, 0x80000
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _OPEN_TREE_CLONE = 1
@@ -19,7 +19,21 @@ _MOVE_MOUNT_F_EMPTY_PATH = 4
 _READ_ONLY = struct.pack("4Q", 1, 0, 0, 0)  # struct mount_attr, setting MOUNT_ATTR_RDONLY
 
 
+def enter_view_unprivileged(policy: Policy) -> None:
+    """Between fork and exec, since only a process with one thread can enter a user namespace."""
+    uid, gid, folder = os.geteuid(), os.getegid(), os.getcwd()
+    call("unshare", _CLONE_NEWUSER)
+    set_inspectable(True)  # or the maps belong to root; by now the namespace keeps other commands out
+    for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
+        with open(f"/proc/self/{name}", "wb", 0) as file:
+            file.write(text.encode())
+    enter_view(policy)
+    os.chdir(folder)  # the old one lies under the new mounts
+    drop_privileges()
+
+
 def enter_view(policy: Policy) -> None:
+    """Needs CAP_SYS_ADMIN."""
     call("unshare", _CLONE_NEWNS)
     call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)  # so that nothing below reaches the machine
     layers = policy.layers()

@@ -13,15 +13,16 @@ from harness_host.tools.base import Processes
 
 class Sandbox:
     def __init__(self, processes: Processes) -> None:
-        self.mechanism = ""
         self.wrapper: Sequence[str] = ()  # a program that confines the rest of its command line
+        self.before_exec: Callable[[], None] | None = None  # confines a child, at the cost of a full fork
         self._processes = processes
         self._thread: ThreadPoolExecutor | None = None
         self._scratch = ""
 
     def confine_thread(self, restrict: Callable[[], None]) -> None:
         """Start processes from a thread that has run `restrict`. They inherit its limits at no cost."""
-        thread = ThreadPoolExecutor(1, "sandbox")
+        loop = asyncio.get_running_loop()  # lent to the thread, which only ever runs while the loop waits
+        thread = ThreadPoolExecutor(1, "sandbox", asyncio._set_running_loop, (loop,))
         try:
             thread.submit(restrict).result()
         except BaseException:
@@ -40,6 +41,8 @@ class Sandbox:
         env = {**env, "TMPDIR": self._scratch} if self._scratch else env
         if self.wrapper:
             argv, env = self._wrapped(argv, env)
+        if self.before_exec:
+            options["preexec_fn"] = self.before_exec
         if self._thread is None:
             return self._processes.spawn(argv, env=env, **options)
         # The loop waits, as it does for any vfork. So `spawn` has it to itself, and no exit is reaped early.
