@@ -116,8 +116,9 @@ class ModelClient:
         return response
 
     async def _exchange(self, connection: Connection, request: list[bytes], listener: Listener) -> Response:
-        response = Response(self._wire, listener)
-        connection.send(request, response, listener.on_sent)
+        connection.send(request, listener.on_sent)
+        response = Response(self._wire, listener)  # built while the server works
+        connection.deliver_to(response)
         await response.read_from(connection, self._idle_timeout_s)
         if response.failure and connection.in_response:
             connection.close()

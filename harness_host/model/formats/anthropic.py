@@ -68,10 +68,9 @@ class AnthropicMessages(WireFormat):
         if self._thinking == "off":
             return {"thinking": {"type": "disabled"}}
         if _ADAPTIVE.search(self.endpoint.model):
-            effort = "low" if self._thinking == "minimal" else self._thinking
             return {
                 "thinking": {"type": "adaptive", "display": "summarized"},
-                "output_config": {"effort": effort},
+                "output_config": {"effort": self._effort},
             }
         budget = min(_BUDGETS[self._thinking], max_tokens * 3 // 4)  # the answer needs room too
         return (

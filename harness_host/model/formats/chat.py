@@ -73,7 +73,7 @@ class ChatCompletions(WireFormat):
         return self.endpoint.provider == provider or (domain or f"{provider}.") in self.endpoint.base_url
 
     def _thinking_options(self) -> Json:
-        if self._thinking == "default":
+        if not self._effort:
             return {}
         if self._served_by("openrouter"):
             return {"reasoning": {"effort": self._effort}}
@@ -81,8 +81,7 @@ class ChatCompletions(WireFormat):
             return {"reasoning_effort": self._effort}
         if self._thinking == "off":
             return {"thinking": {"type": "disabled"}}
-        effort = "low" if self._thinking == "minimal" else self._effort
-        return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
+        return {"thinking": {"type": "enabled"}, "reasoning_effort": self._effort}
 
 
 def _part(block: Text | Image) -> Json:

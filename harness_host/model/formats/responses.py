@@ -1,14 +1,11 @@
 """Requests for OpenAI's Responses API. The server stores nothing, so reasoning travels encrypted."""
 
-import re
 from collections.abc import Sequence
 
 from harness_host.model.formats.base import Json, WireFormat, answered, data_url, function_of, present
 from harness_host.model.formats.responses_stream import ResponsesDecoder
 from harness_host.model.types import ToolDefinition
 from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Thinking, ToolResult, text_of
-
-_CANNOT_REASON = re.compile(r"gpt-[34]|gpt-.*-chat")
 
 
 class Responses(WireFormat):
@@ -22,9 +19,9 @@ class Responses(WireFormat):
 
     def options(self) -> Json:
         options: Json = {"model": self.endpoint.model, "stream": True, "store": False}
-        if not _CANNOT_REASON.match(self.endpoint.model):
+        if self._can_reason:
             options["include"] = ["reasoning.encrypted_content"]
-        if self._thinking != "default":
+        if self._effort:
             summary = "" if self._thinking == "off" else "auto"
             options["reasoning"] = present(effort=self._effort, summary=summary)
         return options | present(

@@ -47,14 +47,18 @@ class Connection(asyncio.Protocol):
         awake = time.monotonic() - self._idle_since[1]
         return not self._transport.is_closing() and awake < MAX_IDLE_S and elapsed - awake < _SLEEP_S
 
-    def send(self, request: list[bytes], receiver: Receiver, on_sent: Callable[[], None]) -> None:
-        self._receiver, self._on_sent = receiver, on_sent
+    def send(self, request: list[bytes], on_sent: Callable[[], None]) -> None:
+        """Call `deliver_to` next, before yielding to the event loop."""
+        self._on_sent = on_sent
         self.answered, self.in_response, self._head_bytes = False, True, 0
         if self._transport.is_closing():  # `read` reports it
             return
         self._transport.writelines(request)
         if not self._write_pending:
             self.resume_writing()
+
+    def deliver_to(self, receiver: Receiver) -> None:
+        self._receiver = receiver
 
     async def read(self, timeout_s: float | None) -> None:
         """Let the receiver have one more read, or time out. Between calls the server is made to wait."""

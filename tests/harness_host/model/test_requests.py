@@ -162,6 +162,10 @@ async def test_anthropic_gets_two_cache_markers_however_long_the_session(model):
     [
         ("openai", "test/m", "default", {}),
         ("openai", "test/m", "off", {"reasoning_effort": "none"}),
+        ("openai", "test/gpt-5-mini", "minimal", {"reasoning_effort": "minimal"}),
+        ("openai", "test/gpt-5.5", "minimal", {"reasoning_effort": "low"}),
+        ("openai", "test/gpt-4o", "minimal", {}),
+        ("openai", "ollama/m", "minimal", {"reasoning_effort": "none"}),
         ("openai", "openrouter/m", "high", {"reasoning": {"effort": "high"}}),
         ("openai", "deepseek/m", "off", {"thinking": {"type": "disabled"}}),
         ("openai", "deepseek/m", "max", {"thinking": {"type": "enabled"}, "reasoning_effort": "max"}),
