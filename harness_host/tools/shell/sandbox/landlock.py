@@ -4,7 +4,6 @@ import contextlib
 import os
 import stat
 import struct
-import sys
 from collections.abc import Iterator
 
 from harness_host.tools.shell.sandbox.kernel import call, drop_privileges, set_inspectable
@@ -17,6 +16,7 @@ REFER_ABI, TRUNCATE_ABI, SIGNAL_ABI, SOCKET_ABI = 2, 3, 6, 9
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _RULE_PATH_BENEATH = 1
 _SCOPE_SIGNAL = 1 << 1
+_O_PATH = 0o10000000  # absent from `os` on macOS, where this file is type-checked too
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
 _MAKE_DEVICES = 1 << 6 | 1 << 11
@@ -87,12 +87,11 @@ def _subtrees(policy: Policy) -> Iterator[tuple[str, Access]]:
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:
-    assert sys.platform == "linux"
     if not rights:
         return
     with contextlib.suppress(OSError):  # what is gone or out of reach stays denied
         # A rule on a symbolic link grants nothing, whereas following it might grant a hidden folder.
-        target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        target = os.open(path, _O_PATH | os.O_NOFOLLOW)
         try:
             rights &= -1 if stat.S_ISDIR(os.fstat(target).st_mode) else _FILE_RIGHTS
             call("syscall", _ADD_RULE, ruleset, _RULE_PATH_BENEATH, struct.pack("=Qi", rights, target), 0)
