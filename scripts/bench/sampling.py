@@ -12,7 +12,7 @@ from scripts.bench.agent import Agent
 
 Sample = TypeVar("Sample")
 PAUSE_S = 0.2
-WARM_UP_ROUNDS = 5  # untimed; Node compiles its hot paths as it goes
+WARM_UP_ROUNDS = 15  # untimed; pi gets faster for about this many turns, as Node compiles its hot paths
 
 
 def alternate(rounds: int, *sides: Callable[[], Sample], warm_up: int = WARM_UP_ROUNDS) -> list[list[Sample]]:

@@ -44,7 +44,9 @@ def ageing(rig: Rig) -> Iterator[Line]:
 
 def listing(rig: Rig) -> Iterator[Line]:
     many, few = (_daemon_with_sessions(rig, count) for count in (10_000, 10))
-    ours, control = alternate(rig.turns, partial(_first_page_ms, many), partial(_first_page_ms, few))
+    ours, control = alternate(
+        rig.turns, partial(_first_page_ms, many), partial(_first_page_ms, few), warm_up=2
+    )
     yield within("First page of 10,000 sessions, p50", median(ours), "of 10", median(control), times=2)
 
 
