@@ -25,17 +25,17 @@ def hotbed(tmp_path):
         "HOME": str(tmp_path),
         "HB_HOME": str(tmp_path / "home"),
         "HB_MODEL": f"openai/{os.environ['LIVE_MODEL']}",
-        "HB_MAX_OUTPUT_TOKENS": "200",
+        "HB_MAX_OUTPUT_TOKENS": "40",
         "OPENAI_BASE_URL": os.environ["LIVE_BASE_URL"],
         "OPENAI_API_KEY": "the-server-takes-any-key",
         "OLLAMA_HOST": os.environ["LIVE_BASE_URL"].removesuffix("/v1"),
     }
 
-    def run(*arguments):
+    def run(*arguments, exits=(0,)):
         done = subprocess.run(
             [HOTBED, *arguments], cwd=workspace, env=variables, capture_output=True, text=True
         )
-        assert done.returncode == 0, done.stderr + done.stdout
+        assert done.returncode in exits, done.stderr + done.stdout
         return done.stdout
 
     yield run
@@ -43,8 +43,10 @@ def hotbed(tmp_path):
 
 
 def turn(hotbed, *arguments):
-    events = [json.loads(line) for line in hotbed("run", "--json", *arguments).splitlines()]
-    assert events[-1]["event_type"] == "run_completed"
+    # So small a model may ramble up to the output limit, which completes the turn with exit code 1.
+    printed = hotbed("run", "--json", *arguments, exits=(0, 1))
+    events = [json.loads(line) for line in printed.splitlines()]
+    assert events[-1]["event_type"] == "run_completed", events[-1]
     return events
 
 
@@ -68,6 +70,7 @@ def test_a_second_turn_carries_the_first_and_each_logs_its_timing(hotbed):
     ]
     assert [line["input"] for line in lines] == [first["input_id"], second["input_id"]]
     for line, usage in zip(lines, (before, after), strict=True):
-        assert (line["session"], line["exit"]) == (first["session_id"], "0")
+        assert line["session"] == first["session_id"]
+        assert line["status"] in ("success", "limit")
         assert int(line["input_tokens"]) == usage["input_tokens"]
         assert 0 < int(line["model_ttft_ms"]) <= int(line["total_ttft_ms"])
