@@ -1,8 +1,7 @@
 """One conversation with one model: the request so far, the connection, and one attempt at a time."""
 
 import contextlib
-import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from harness_host.model import failures
 from harness_host.model.formats import FORMATS
@@ -15,7 +14,7 @@ from harness_host.model.rehearsal import Understudy
 from harness_host.model.response import Response
 from harness_host.model.transcript import Transcript
 from harness_host.model.types import Listener, Reply, ToolDefinition
-from hotbed.protocol.records import Step, StepKey, Text, UserMessage
+from hotbed.protocol.records import Step, StepKey, UserMessage
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.profile import Endpoint
 
@@ -88,16 +87,12 @@ class ModelClient:
             if not self._drop_refused_baggage(response):
                 return response.reply(key, body.binding)
 
-    async def rehearse(self) -> None:
-        """Run `stream` against a stand-in, so that a forked process takes its page faults while idle."""
-        prompt = UserMessage("rehearsal", 0, (Text("Ready?"),))
-        with contextlib.suppress(OSError), contextlib.closing(Understudy(self._wire.sample)) as understudy:
-            twin = copy.copy(self)
-            twin._transcript, twin._link = Transcript(self._wire, "", ()), Link(understudy.dial)
-            with contextlib.closing(twin):
-                await twin.connect()
-                twin.extend([prompt])
-                await twin.stream(prompt.key, understudy)
+    @contextlib.contextmanager
+    def understudied(self) -> Iterator[None]:
+        """From here on this client talks to a stand-in, for one request, and never to the network."""
+        with contextlib.closing(Understudy(self._wire.sample)) as understudy, contextlib.closing(self):
+            self._link = Link(understudy.dial)
+            yield
 
     def close(self) -> None:
         self._link.close()

@@ -7,7 +7,8 @@ from msgspec import Meta, Struct
 from hotbed.settings.declared import PermissionMode
 
 BODY_LIMIT = 32 << 20
-SessionId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}\Z")]
+SESSION_ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
+SessionId = Annotated[str, Meta(pattern=rf"^{SESSION_ID}$(?!\n)")]
 
 
 class Body(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -52,7 +53,7 @@ class Decision(Body):
 
 class ForkSession(Body):
     session_id: SessionId | None = None
-    after: str | None = None  # the input_id of the last turn to keep
+    before: str | None = None  # the input_id of the first turn to leave out
 
 
 class VerifySession(Body):
@@ -62,3 +63,27 @@ class VerifySession(Body):
 class TrustFolder(Body):
     workspace: str
     digest: str | None = None  # of the config that the user was shown; None withdraws trust
+
+
+class Shutdown(Body):
+    force: bool = False
+
+
+PageSize = Annotated[int, Meta(ge=1, le=1000)]
+Seq = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class SessionsQuery(Body):
+    limit: PageSize = 50
+    cursor: str | None = None  # the last page's `next`
+    workspace: str | None = None
+
+
+class HistoryQuery(Body):
+    limit: PageSize = 100
+    after: Seq | None = None
+    before: Seq | None = None
+
+
+class EventsQuery(Body):
+    can_answer: bool | None = None

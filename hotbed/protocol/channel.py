@@ -16,7 +16,9 @@ _encoder = msgspec.json.Encoder()
 class Channel:
     """Not an asyncio transport, because it must be usable in the call that creates it."""
 
-    def __init__(self, sock: socket.socket, on_line: Callable[[bytes], None], on_close: Callable[[], None]) -> None:
+    def __init__(
+        self, sock: socket.socket, on_line: Callable[[bytes], None], on_close: Callable[[], None]
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._socket = sock
         self._on_line = on_line
@@ -33,7 +35,9 @@ class Channel:
 
     def send_line(self, line: bytes) -> None:
         if len(line) > FRAME_LIMIT:
-            raise HotbedError("too_large", f"A message of {len(line)} bytes is over the limit of {FRAME_LIMIT}.")
+            raise HotbedError(
+                "too_large", f"A message of {len(line)} bytes is over the limit of {FRAME_LIMIT}."
+            )
         if not self._outbox:
             self._loop.call_soon(self.flush)
         self._outbox += line

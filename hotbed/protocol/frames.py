@@ -6,7 +6,7 @@ from msgspec import Raw, Struct
 
 from hotbed.protocol.context import Context
 from hotbed.protocol.events import Event, Payload
-from hotbed.protocol.records import Compaction, Content
+from hotbed.protocol.records import Compaction, Content, Usage
 from hotbed.settings.inputs import Inputs
 from hotbed.settings.profile import Profile
 
@@ -85,6 +85,7 @@ class Start(Frame):
     stages: Stages
     sent_ns: int
     runner_pid: int
+    warning: str = ""
 
 
 # Control, which the runner passes on.
@@ -127,6 +128,13 @@ class Planned(Frame):
     plan: Plan
 
 
+class Failed(Frame):
+    """The runner could not build the harness's request."""
+
+    type: str
+    message: str
+
+
 class Relay(Frame):
     event: Event
 
@@ -140,6 +148,7 @@ class Timed(Frame):
     output_ns: int = 0  # when the model's first output arrived
     setup: Stages = {}  # what session_setup went on
     hooks_ns: int = 0
+    usage: Usage | None = None  # of the request that the first token came from
 
 
 class Reaped(Frame):
@@ -180,7 +189,19 @@ class Compacted(Question):
 
 
 FromRunner = (
-    Ready | Planned | Relay | Append | Timed | Reaped | Log | Sync | Spawned | Ask | ClaimCompaction | Compacted
+    Ready
+    | Planned
+    | Failed
+    | Relay
+    | Append
+    | Timed
+    | Reaped
+    | Log
+    | Sync
+    | Spawned
+    | Ask
+    | ClaimCompaction
+    | Compacted
 )
 
 

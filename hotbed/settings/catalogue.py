@@ -24,7 +24,7 @@ _FAMILIES = (
     (r"deepseek|grok|kimi|glm-|minimax|qwen3.*coder|devstral", 128_000, 0),
     (r"smollm", 8_192, 0),
 )
-_UNKNOWN = (32_768, 0)
+_UNKNOWN = (128_000, 0)  # a server with less says so, and the turn compacts
 
 
 def limits_of(model_name: str) -> tuple[int, int]:

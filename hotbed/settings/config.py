@@ -1,5 +1,6 @@
 """A `config.toml`: the user's, or a trusted workspace's."""
 
+import hashlib
 import os
 import tomllib
 
@@ -27,14 +28,24 @@ def workspace_config_file(workspace: str) -> str:
     return os.path.join(workspace, ".hotbed", "config.toml")
 
 
+def config_digest(content: bytes | None) -> str:
+    """Trust is bound to a folder and to this."""
+    return hashlib.sha256(content or b"").hexdigest()
+
+
 def parse_config(content: bytes | None, path: str) -> Config:
     if content is not None and len(content) > CONFIG_LIMIT:
         raise HotbedError("bad_setting", f"{path} is larger than {CONFIG_LIMIT} bytes.")
     try:
         document = tomllib.loads((content or b"").decode("utf-8-sig"))
-        tables = {name: document.pop(name) for name in ("providers", "hooks") if name in document}
-        return msgspec.convert({"values": parsing.from_keys(document, path), **tables}, Config)
+        tables: dict[str, object] = {
+            name: document.pop(name) for name in ("providers", "hooks") if name in document
+        }
+        tables["values"] = parsing.from_keys(document, path)
+        return msgspec.convert(tables, Config)
     except UnicodeDecodeError as error:
-        raise HotbedError("bad_setting", f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+        raise HotbedError(
+            "bad_setting", f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8."
+        ) from None
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
         raise HotbedError("bad_setting", f"{path} is not valid: {error}") from None

@@ -2,6 +2,8 @@
 
 import os
 
+EXIT_ALREADY_RUNNING = 3  # of a daemon that finds the home locked
+
 
 class Home:
     def __init__(self, state: str, config: str) -> None:

@@ -1,8 +1,8 @@
 """A turn's settings once resolved: which servers to call, with which credentials, under which rules."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hotbed.settings.declared import TurnSettings
 
@@ -39,7 +39,8 @@ class Hook(Struct, frozen=True, forbid_unknown_fields=True):
     command: str
     tools: tuple[str, ...] = ()  # glob patterns; none means every tool
     background: bool = False
-    timeout_s: float = 30
+    timeout_s: Annotated[float, Meta(gt=0, le=600)] = 30
+    sandbox: bool = True  # a hook often runs workspace files, which the model can edit
 
 
 class Profile(Struct, frozen=True):
@@ -52,3 +53,8 @@ class Profile(Struct, frozen=True):
     hooks: tuple[Hook, ...] = ()
     trusted: bool = False
     secrets: tuple[str, ...] = ()  # values that must appear in no event or log
+
+    def redact(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "[redacted]")
+        return text

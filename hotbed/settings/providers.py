@@ -31,13 +31,17 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 BUILT_IN = {
-    "anthropic": Provider("https://api.anthropic.com", "anthropic", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+    "anthropic": Provider(
+        "https://api.anthropic.com", "anthropic", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"
+    ),
     "openai": Provider("https://api.openai.com/v1", "openai", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
     "openai-responses": Provider(
         "https://api.openai.com/v1", "openai-responses", "OPENAI_BASE_URL", "OPENAI_API_KEY"
     ),
     "deepseek": Provider("https://api.deepseek.com", "openai", "DEEPSEEK_BASE_URL", "DEEPSEEK_API_KEY"),
-    "openrouter": Provider("https://openrouter.ai/api/v1", "openai", "OPENROUTER_BASE_URL", "OPENROUTER_API_KEY"),
+    "openrouter": Provider(
+        "https://openrouter.ai/api/v1", "openai", "OPENROUTER_BASE_URL", "OPENROUTER_API_KEY"
+    ),
     "ollama": Provider("http://127.0.0.1:11434/v1", "openai", "OLLAMA_HOST"),
     "scripted": Provider("", "openai", "SCRIPTED_BASE_URL"),
 }
@@ -77,9 +81,11 @@ def layered(daemon: Env, caller: Env, providers: Mapping[str, Provider]) -> dict
 
 
 def model_from_keys(env: Env) -> str:
-    for name, model in DEFAULT_MODELS.items():
+    # OpenAI's newest models take tools only over Responses, which other servers seldom speak.
+    openai = "openai" if _value(env, "OPENAI_BASE_URL") else "openai-responses"
+    for name in ("anthropic", openai, "deepseek", "openrouter"):
         if any(_value(env, key) for key in _key_variables(BUILT_IN[name])):
-            return f"{name}/{model}"
+            return f"{name}/{DEFAULT_MODELS[name]}"
     return ""
 
 
@@ -93,7 +99,7 @@ def base_url_of(provider: Provider, env: Env) -> str:
     return url.rstrip("/")
 
 
-def endpoint_for(label: str, env: Env, providers: Mapping[str, Provider], settings: TurnSettings) -> Endpoint:
+def provider_of(label: str, providers: Mapping[str, Provider]) -> Provider:
     name, _, model = label.partition("/")
     known = {**BUILT_IN, **providers}
     if name not in known or not model:
@@ -101,7 +107,12 @@ def endpoint_for(label: str, env: Env, providers: Mapping[str, Provider], settin
             "bad_setting",
             f"The model {label!r} (HB_MODEL) must be PROVIDER/NAME, with a provider of: {', '.join(known)}.",
         )
-    provider = known[name]
+    return known[name]
+
+
+def endpoint_for(label: str, env: Env, providers: Mapping[str, Provider], settings: TurnSettings) -> Endpoint:
+    provider = provider_of(label, providers)
+    name, _, model = label.partition("/")
     url = base_url_of(provider, env)
     host = _host_of(url, provider.base_url_env or f"providers.{name}.base_url")
     key_name = next((key for key in _key_variables(provider) if _value(env, key)), provider.api_key_env)
@@ -125,7 +136,7 @@ def endpoint_for(label: str, env: Env, providers: Mapping[str, Provider], settin
         key_name=key_name,
         headers=tuple(headers.items()),
         compress=provider.compress,
-        proxy=_proxy_for(url, host, env),
+        proxy=proxy_for(url, host, env),
         ca_file=_value(env, "SSL_CERT_FILE") or _value(env, "REQUESTS_CA_BUNDLE"),
         ca_dir=_value(env, "SSL_CERT_DIR"),
     )
@@ -141,7 +152,7 @@ def _host_of(url: str, source: str) -> str:
     raise HotbedError("bad_setting", f"{source} must be a URL that starts with http:// or https://.")
 
 
-def _proxy_for(url: str, host: str, env: Env) -> str:
+def proxy_for(url: str, host: str, env: Env) -> str:
     def setting(scheme: str) -> str:
         return _value(env, f"{scheme}_proxy") or _value(env, f"{scheme.upper()}_PROXY")
 

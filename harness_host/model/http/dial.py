@@ -24,7 +24,7 @@ _TCP_OPTIONS = {
 
 async def dial(route: Route, ca_file: str, ca_dir: str) -> Connection:
     """Raises OSError or BadRoute."""
-    tls = _tls_context(ca_file, ca_dir) if route.server.scheme == "https" else None
+    tls = tls_context(ca_file, ca_dir) if route.server.scheme == "https" else None
     async with asyncio.timeout(CONNECT_TIMEOUT_S):
         if route.proxy and route.tunnel:
             sock = await _open_tunnel(route.proxy, route.server)
@@ -68,7 +68,7 @@ def _watch_for_dead_peer(sock: socket.socket) -> None:
 
 
 @functools.cache
-def _tls_context(ca_file: str, ca_dir: str) -> ssl.SSLContext:
+def tls_context(ca_file: str, ca_dir: str) -> ssl.SSLContext:
     import truststore
 
     context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

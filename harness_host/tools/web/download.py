@@ -9,12 +9,12 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
-from harness_host.model.http.dial import _tls_context
+from harness_host.model.http.dial import tls_context
 from harness_host.model.http.route import BadRoute
 from harness_host.tools.base import ToolContext, ToolError
 from harness_host.tools.web.hosts import is_pre_approved, is_public
 from hotbed import __version__
-from hotbed.settings.providers import _proxy_for
+from hotbed.settings.providers import proxy_for
 
 BODY_BYTES = 5_000_000  # once decompressed
 REQUEST_SECONDS = 30
@@ -61,7 +61,7 @@ async def download(url: URL, context: ToolContext) -> Page:
 
 
 async def _visit(url: URL, context: ToolContext) -> Page | URL:
-    proxy = _proxy_for(str(url), url.raw_host or "", context.env)
+    proxy = proxy_for(str(url), url.raw_host or "", context.env)
     if proxy and not proxy.startswith(("http://", "https://")):
         raise ToolError("web_fetch works only through an http:// or https:// proxy. Use curl in bash.")
     addresses = await addresses_of(url.raw_host or "")
@@ -117,7 +117,7 @@ class _Pinned(AbstractResolver):
 
 async def _get(url: URL, addresses: list[str], proxy: str, env: Mapping[str, str]) -> Page | URL:
     ca_file = env.get("SSL_CERT_FILE") or env.get("REQUESTS_CA_BUNDLE", "")
-    tls = _tls_context(ca_file, env.get("SSL_CERT_DIR", ""))
+    tls = tls_context(ca_file, env.get("SSL_CERT_DIR", ""))
     connector = aiohttp.TCPConnector(resolver=None if proxy else _Pinned(addresses), ssl=tls)
     async with (
         aiohttp.ClientSession(connector=connector, headers=_HEADERS) as session,

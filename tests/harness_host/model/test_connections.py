@@ -10,7 +10,6 @@ import psutil
 import pytest
 import trustme
 
-from harness_host.model import rehearsal
 from harness_host.model.http import dial, link
 from hotbed.scripted import Reply, ScriptedModel
 from tests.harness_host.model.rig import (
@@ -206,18 +205,17 @@ async def test_a_slow_listener_stops_the_server_and_not_the_stream():
 
 
 @on_uvloop
-async def test_a_rehearsal_hears_a_reply_and_leaves_no_trace(model, api, monkeypatch):
-    rehearsed = []
-    monkeypatch.setattr(rehearsal.Understudy, "on_text", lambda _, text: rehearsed.append(text))
-    client = client_for(model.url, api)
-    await client.rehearse()
-    before = (client.size, psutil.Process().num_fds())
-    await client.rehearse()
-    assert rehearsed == ["Yes", "Yes"]
-    assert (client.size, psutil.Process().num_fds()) == before
-    assert (client.connected, model.connections) == (False, 0)
-    await ask(client)
-    assert model.requests[0].prompt == "Hello"
+async def test_an_understudied_client_hears_a_reply_and_leaves_no_trace(model, api):
+    async def rehearse():
+        client, heard = client_for(model.url, api), Heard()
+        with client.understudied():
+            await ask(client, heard)
+        await asyncio.sleep(0)
+        assert (heard.text, client.connected) == (["Yes"], False)
+        return psutil.Process().num_fds()
+
+    assert await rehearse() == await rehearse()
+    assert model.connections == 0
 
 
 def test_the_import_is_light_and_starts_no_thread():

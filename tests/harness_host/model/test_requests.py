@@ -212,6 +212,6 @@ def test_a_body_that_would_not_shrink_is_sent_as_it_is():
 
 def test_default_models_have_known_limits():
     unknown = limits_of("never-heard-of-it")
-    assert unknown == (32_768, 0)
+    assert unknown == (128_000, 0)
     assert all(limits_of(name)[0] > unknown[0] for name in DEFAULT_MODELS.values())
     assert limits_of("claude-haiku-4-5-20251001") == (200_000, 32_000)

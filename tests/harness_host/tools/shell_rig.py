@@ -21,16 +21,14 @@ KEY = "sk-made-up-for-this-test"
 
 class Processes:
     def __init__(self):
-        self.reaper = None
+        self.reaper = Reaper()
         self.exits = {}
         self.supervisor_knows = asyncio.Event()
         self.supervisor_knows.set()
         self.waiting = asyncio.Event()
 
     def spawn(self, argv, **options):
-        # As demanding as the harness's own: it sets itself up late, and needs the running loop.
-        self.reaper = self.reaper or Reaper()
-        asyncio.get_running_loop()
+        asyncio.get_running_loop()  # as the harness's own needs it
         pid, exited = self.reaper.spawn(argv, **options)
         self.exits[pid] = exited
         return pid, exited

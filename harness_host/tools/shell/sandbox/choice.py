@@ -43,11 +43,9 @@ class Mechanisms:
         }
         self._offered = {mechanism for mechanism in offered if possible[mechanism]}
         self._proven: set[Mechanism] = set()
-        self._has_spawned = False
 
     async def prepare(self, context: ToolContext) -> None:
         """The slow parts. Rules bind to inodes, so they are made only when the first command needs them."""
-        await self._spawn_once(context.processes)
         policy = policy_for(context)
         if Mechanism.MOUNTS not in self._offered:
             await self._child_mechanism(context, policy)
@@ -64,14 +62,7 @@ class Mechanisms:
             raise
         return sandbox
 
-    async def _spawn_once(self, processes: Processes) -> None:
-        """A first spawn may set up the handling of SIGCHLD, which no confined thread could."""
-        if self._offered and not self._has_spawned:
-            await _starts_a_shell(Sandbox(processes))
-            self._has_spawned = True
-
     async def _confine(self, sandbox: Sandbox, context: ToolContext) -> None:
-        await self._spawn_once(context.processes)
         policy = policy_for(context)
         if context.settings.permission_mode == "read-only":
             policy.grant(sandbox.scratch(), Access.WRITE)

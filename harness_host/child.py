@@ -1,0 +1,48 @@
+"""The harness as the runner's child, on NDJSON stdin and stdout."""
+
+import os
+import socket
+import traceback
+from typing import NoReturn
+
+import msgspec
+import uvloop
+
+from harness_host.host import Host
+from hotbed.processes.lifetime import Lifetime
+from hotbed.protocol.channel import Channel
+from hotbed.protocol.frames import Start, ToHarness
+
+_decode = msgspec.json.Decoder(ToHarness).decode
+
+
+def run(lifeline: int, *, standby: bool) -> NoReturn:
+    lifetime = Lifetime(lifeline, runs_tools=True)
+    try:
+        uvloop.new_event_loop().run_until_complete(_serve(_take_stdio(), lifetime, standby))
+    except BaseException:
+        traceback.print_exc()
+        lifetime.exit(1)
+    lifetime.exit(0)
+
+
+def _take_stdio() -> socket.socket:
+    """Both are one socket. It moves to a private descriptor, where no stray print or read can reach it."""
+    private = socket.socket(fileno=os.dup(1))
+    os.dup2(2, 1)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return private
+
+
+async def _serve(sock: socket.socket, lifetime: Lifetime, standby: bool) -> None:
+    def receive(line: bytes) -> None:
+        frame = _decode(line)
+        if isinstance(frame, Start):
+            lifetime.grace_ms = max(frame.begin.grace_ms, 1)
+        host.receive(frame)
+
+    runner = Channel(sock, receive, lambda: lifetime.exit(1))
+    host = Host(runner, standby=standby)
+    await host.serve()
+    await runner.drained()

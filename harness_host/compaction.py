@@ -1,0 +1,158 @@
+"""Keeps the context inside the model's window: prune old tool output, and summarise if that is not enough.
+
+Steps are the unit, so a boundary never falls between a call and its result.
+"""
+
+from harness_host.auxiliary import complete
+from harness_host.conversation import Conversation
+from harness_host.pruning import pruned, size_of
+from harness_host.reporter import Reporter
+from hotbed.errors import HotbedError
+from hotbed.protocol.frames import ClaimCompaction, Compacted
+from hotbed.protocol.records import Compaction, Step, StepKey
+
+# Shares of the window.
+AFTER_TURN_FROM = 0.75
+FITS_UP_TO = 0.9
+PRUNING_SUFFICES_AT = 0.6
+TAIL = 0.2
+
+_SUMMARISE = """Stop here and summarise this conversation for an agent who will carry on with only your summary \
+and the last few messages. Do not call tools. Give, as far as they apply: what the user asked for, with \
+their constraints in their own words; what is done, with the files changed; what was learnt, and what was \
+tried and failed; what remains. Keep exact paths, names, commands and errors. Include any earlier summary."""
+
+
+class Compactor:
+    def __init__(self, conversation: Conversation, reporter: Reporter, *, stored: bool) -> None:
+        self._conversation, self._reporter = conversation, reporter
+        self._stored = stored  # the session's own context, and not a sub-agent's or a side question's
+        self._futile = False
+
+    def _over(self, share: float) -> bool:
+        return self._conversation.tokens > share * self._conversation.endpoint.context_window
+
+    async def make_room(self) -> None:
+        """Before each request. While the context fits, this waits for nothing."""
+        if not self._over(FITS_UP_TO):
+            return
+        problem = "" if self._futile else await self._compact("threshold", FITS_UP_TO)
+        self._futile = self._over(FITS_UP_TO)
+        # A window that was only guessed from the model's name is for the provider to enforce.
+        if self._conversation.settings.context_window and self._over(1):
+            raise self._too_large(problem)
+
+    async def after_overflow(self, message: str) -> None:
+        before = self._conversation.context.boundary
+        problem = await self._compact("overflow", 0)
+        if self._conversation.context.boundary == before:
+            raise self._too_large(f"{message} {problem}")
+
+    async def after_turn(self) -> None:
+        if self._stored and self._over(AFTER_TURN_FROM):
+            await self._compact("after_turn", AFTER_TURN_FROM)
+
+    def _too_large(self, problem: str) -> HotbedError:
+        conversation = self._conversation
+        message = (
+            f"The context (about {conversation.tokens} tokens) does not fit the window of "
+            f"{conversation.endpoint.label} ({conversation.endpoint.context_window}) and cannot be compacted "
+            f"further. Shorten the prompt or AGENTS.md, or correct HB_CONTEXT_WINDOW. {problem}"
+        )
+        return HotbedError("context_overflow", message.strip())
+
+    async def _compact(self, trigger: str, share: float) -> str:
+        """Returns what went wrong, if anything."""
+        if not self._stored:
+            return await self._shrink(trigger)
+        uplink, conversation = self._reporter.uplink, self._conversation
+        claim = await uplink.ask(ClaimCompaction(conversation.context.boundary, wait=trigger != "after_turn"))
+        if claim.refusal:
+            return claim.refusal
+        try:
+            if claim.compaction:
+                conversation.apply(claim.compaction)
+                if not self._over(share or FITS_UP_TO):
+                    return ""
+            return await self._shrink(trigger)
+        finally:
+            uplink.send(Compacted(None))
+
+    async def _shrink(self, trigger: str) -> str:
+        conversation, reporter = self._conversation, self._reporter
+        cut = self._tail_start()
+        if not any(
+            trigger == "after_turn" or not self._is_prompt(s) for s in conversation.context.steps[:cut]
+        ):
+            return ""
+        reporter.emit("auto_compaction_start", {"trigger": trigger, "tokens": conversation.tokens})
+        summary = conversation.context.summary
+        try:
+            compaction = await self._build(cut, mid_turn=trigger != "after_turn")
+            if self._stored and (refusal := (await reporter.uplink.ask(Compacted(compaction))).refusal):
+                raise HotbedError("compaction_rejected", refusal)
+        except HotbedError as error:
+            reporter.emit("auto_compaction_end", {"trigger": trigger, "error": error.message})
+            return f"Compaction failed: {error.message}"
+        conversation.apply(compaction)
+        outcome = {"tokens": conversation.tokens, "summarised": compaction.summary != summary, "error": None}
+        reporter.emit("auto_compaction_end", {"trigger": trigger, **outcome})
+        return ""
+
+    def _is_prompt(self, step: Step) -> bool:
+        return step.key == StepKey(self._reporter.input_id, 0)
+
+    def _room(self, share: float) -> float:
+        """That share of the window in characters, or of the context if the provider has called that too much."""
+        conversation = self._conversation
+        characters = 4 * conversation.client.estimated_tokens
+        return share * characters * min(1, conversation.endpoint.context_window / conversation.tokens)
+
+    def _tail_start(self) -> int:
+        """The tail stays word for word. It is at least one step, and only steps that are in the log."""
+        context = self._conversation.context
+        start = len(context.kept) - 1
+        room = self._room(TAIL) - size_of(context.kept[start])
+        while start > 1 and (room := room - size_of(context.kept[start - 1])) >= 0:
+            start -= 1
+        return len(context.carried) + start
+
+    async def _build(self, cut: int, *, mid_turn: bool) -> Compaction:
+        conversation, context = self._conversation, self._conversation.context
+        steps = context.steps
+        old = [pruned(step, prompt_limit=conversation.endpoint.context_window) for step in steps[:cut]]
+        saved = sum(map(size_of, steps[:cut])) - sum(map(size_of, old))
+        summary = context.summary
+        if 4 * conversation.client.estimated_tokens - saved > self._room(PRUNING_SUFFICES_AT):
+            summary = await self._summarise(steps[:cut], old)
+            old = [step for step in old if mid_turn and self._is_prompt(step)]
+        return Compaction(self._reporter.input_id, context.boundary, steps[cut].key, summary, tuple(old))
+
+    async def _summarise(self, exact: list[Step], shortened: list[Step]) -> str:
+        """Send the session's own bytes, which the provider has cached. Send less only if they do not fit."""
+        conversation = self._conversation
+        attempts = [conversation.context.steps, exact, shortened]
+        while len(attempts[-1]) > 1:
+            attempts.append(attempts[-1][len(attempts[-1]) // 2 :])
+        for steps in attempts:
+            client = conversation.client_for(steps)
+            try:
+                if (
+                    steps is attempts[-1]
+                    or client.estimated_tokens < 0.95 * conversation.endpoint.context_window
+                ):
+                    summary = await complete(
+                        client, _SUMMARISE, conversation.settings.max_retries, forbid_tools=True
+                    )
+                    lost = len(exact) - len(steps)
+                    return (
+                        f"({lost} earlier messages did not fit this summary.)\n{summary}"
+                        if lost > 0
+                        else summary
+                    )
+            except HotbedError as error:
+                if error.type != "context_overflow" or steps is attempts[-1]:
+                    raise
+            finally:
+                client.close()
+        raise AssertionError("the last attempt returns or raises")

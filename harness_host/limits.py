@@ -1,0 +1,32 @@
+"""What a turn may spend. Its sub-agents draw on the same allowance."""
+
+import time
+
+from hotbed.protocol.records import Usage
+from hotbed.settings.declared import TurnSettings
+
+
+class Allowance:
+    def __init__(self, settings: TurnSettings) -> None:
+        self._settings = settings
+        self._started = time.monotonic()
+        self.steps = 0
+        self.usage = Usage()
+        self.first_usage: Usage | None = None  # of the request that the first token came from
+
+    def spend(self, usage: Usage | None) -> None:
+        self.steps += 1
+        if usage is not None:
+            self.usage += usage
+            self.first_usage = self.first_usage or usage
+
+    def exceeded(self) -> str:
+        """The setting whose limit has been reached, if any."""
+        settings = self._settings
+        if 0 < settings.max_steps <= self.steps:
+            return "max_steps"
+        if 0 < settings.max_turn_tokens <= self.usage.input_tokens + self.usage.output_tokens:
+            return "max_turn_tokens"
+        if self.steps and 0 < settings.max_turn_ms <= (time.monotonic() - self._started) * 1000:
+            return "max_turn_ms"
+        return ""

@@ -1,0 +1,36 @@
+"""A turn's tool processes. The supervisor hears of each, so that it can end them if this process dies."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from harness_host.uplink import Uplink
+from hotbed.processes import groups
+from hotbed.processes.reaper import Reaper, adopt_orphans
+from hotbed.protocol.frames import Answer, Reaped, Spawned
+
+
+class ToolProcesses:
+    def __init__(self, uplink: Uplink) -> None:
+        self._uplink = uplink
+        adopt_orphans()
+        self._reaper = Reaper()
+        self._announcements: dict[int, asyncio.Future[Answer]] = {}
+
+    def spawn(self, argv: Sequence[str], **options: Any) -> tuple[int, asyncio.Future[int]]:
+        pid, exited = self._reaper.spawn(argv, **options)
+        self._announcements[pid] = self._uplink.ask(Spawned(pid))
+        exited.add_done_callback(lambda _: self._on_exit(pid))
+        return pid, exited
+
+    async def announced(self, pid: int) -> None:
+        if announcement := self._announcements.pop(pid, None):
+            await announcement
+
+    def _on_exit(self, pid: int) -> None:
+        # A group is known by its leader's start time. With the leader gone, each survivor stands for itself.
+        if groups.signal_group(pid, 0):
+            for survivor in groups.members(pid):
+                groups.detached.append(survivor)
+                self._uplink.send(Spawned(survivor.pid))
+        self._uplink.send(Reaped(pid))

@@ -1,0 +1,89 @@
+"""Where an agent's events and records go."""
+
+import asyncio
+import os
+from time import monotonic_ns
+
+import msgspec
+
+from harness_host.uplink import Uplink
+from hotbed.protocol.events import Event, Payload, now
+from hotbed.protocol.frames import Append, Relay, Stages, Timed
+from hotbed.protocol.records import StepRecord
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Reporter:
+    """For the turn's own agent: to the client, the log and the `[ttft]` line."""
+
+    def __init__(self, uplink: Uplink, session_id: str, input_id: str) -> None:
+        self.uplink = uplink
+        self.session_id = session_id
+        self.input_id = input_id
+        self.timed = Timed({})
+        self._sequence = 0
+        self._setup_from_ns = self._sent_ns = 0
+        self._output_unseen = False
+
+    def start_clock(self, stages: Stages, setup_from_ns: int) -> None:
+        self.timed.stages, self._setup_from_ns = stages, setup_from_ns
+
+    def emit(self, event_type: str, payload: Payload) -> None:
+        self._sequence += 1
+        self.uplink.send(
+            Relay(Event(self.session_id, self.input_id, self._sequence, event_type, now(), payload))
+        )
+
+    def delta(self, event_type: str, delta: str) -> None:
+        self.emit(event_type, {"delta": delta})
+        if self._output_unseen:
+            self._output_unseen = False
+            self.uplink.channel.flush()  # the first token does not wait for the rest of its packet
+
+    def record(self, record: StepRecord) -> None:
+        self.uplink.send(Append(msgspec.Raw(_encode(record))))
+
+    def on_sent(self) -> None:
+        if not self._sent_ns:
+            self._sent_ns = monotonic_ns()
+            self.timed.stages["session_setup"] = self._sent_ns - self._setup_from_ns
+
+    def on_output(self) -> None:
+        if not self.timed.output_ns:
+            self.timed.output_ns = monotonic_ns()
+            self._output_unseen = True
+            asyncio.get_running_loop().call_soon(self.report_timing)
+
+    def report_timing(self) -> None:
+        if self._output_unseen:  # it was the start of a call, which has no event until it is complete
+            self._output_unseen = False
+            self.emit("tool_call_streaming", {})
+        if self.timed.output_ns:
+            self.timed.stages["model_ttft"] = self.timed.output_ns - self._sent_ns
+        self.uplink.send(self.timed)
+
+
+class NestedReporter(Reporter):
+    """For a sub-agent. Clients see its calls; its words and its history stay with it."""
+
+    def __init__(self, parent: Reporter, call_id: str) -> None:
+        super().__init__(parent.uplink, parent.session_id, os.urandom(8).hex())
+        self.timed = parent.timed
+        self._parent = parent
+        self._call_id = call_id
+
+    def emit(self, event_type: str, payload: Payload) -> None:
+        self._parent.emit(event_type, {"parent_call_id": self._call_id, **payload})
+
+    def delta(self, event_type: str, delta: str) -> None:
+        pass
+
+    def record(self, record: StepRecord) -> None:
+        pass
+
+    def on_sent(self) -> None:
+        pass
+
+    def on_output(self) -> None:
+        pass

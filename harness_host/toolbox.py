@@ -1,0 +1,125 @@
+"""One tool call: prepare, get leave, record the intent, run, finalise. A failure is a result."""
+
+import asyncio
+from contextvars import ContextVar
+from typing import Any
+
+from harness_host.hooks import Hooks
+from harness_host.reporter import Reporter
+from harness_host.tools.base import Action, ToolError
+from harness_host.tools.output import OutputBudget
+from harness_host.workbench import Workbench
+from hotbed.errors import HotbedError
+from hotbed.protocol.context import MISSING_RESULT, Draft
+from hotbed.protocol.events import Payload
+from hotbed.protocol.frames import Ask, Sync
+from hotbed.protocol.records import Call, Content, Intent, Text, ToolResult, text_of
+from hotbed.protocol.text import load_foreign_json
+
+current_call: ContextVar[Call] = ContextVar("current_call")
+
+
+def _arguments(call: Call) -> dict[str, Any]:
+    try:
+        arguments = load_foreign_json(call.arguments.strip() or "{}")
+    except ValueError as error:
+        raise ToolError(f"The arguments are not valid JSON: {error}. Call the tool again.") from None
+    if not isinstance(arguments, dict):
+        raise ToolError("The arguments must be a JSON object. Call the tool again.")
+    return arguments
+
+
+def _described(call: Call) -> Payload:
+    try:
+        arguments: object = _arguments(call)
+    except ToolError:
+        arguments = call.arguments
+    return {"call_id": call.id, "tool_name": call.name, "tool_args": arguments}
+
+
+class Toolbox:
+    def __init__(self, workbench: Workbench, reporter: Reporter, hooks: Hooks) -> None:
+        self._workbench, self._reporter, self._hooks = workbench, reporter, hooks
+        self._listening = True
+
+    def new_budget(self) -> OutputBudget:
+        return OutputBudget(self._workbench.context, self._workbench.profile.model.context_window)
+
+    def ignore_late_results(self) -> None:
+        self._listening = False
+
+    def is_concurrent(self, call: Call) -> bool:
+        try:
+            return self._workbench.tools[call.name].is_concurrent(_arguments(call))
+        except (KeyError, ToolError):
+            return False
+
+    async def approve(self, reason: str) -> None:
+        answer = await self._reporter.uplink.ask(Ask({**_described(current_call.get()), "reason": reason}))
+        if answer.refusal:
+            raise ToolError(f"Permission denied: {answer.refusal} It was needed because: {reason}")
+
+    async def execute(self, call: Call, draft: Draft, budget: OutputBudget) -> None:
+        current_call.set(call)
+        described = _described(call)
+        self._reporter.emit("tool_call", {"phase": "started", **described})
+        try:
+            content, failed = await self._outcome(call, described, draft)
+        except (Exception, asyncio.CancelledError) as error:
+            # No result is recorded, so the model is told the call's outcome as far as it is known.
+            self._completed(described, MISSING_RESULT[draft.outcome(call)], failed=True)
+            if isinstance(error, asyncio.CancelledError):
+                raise
+            self._reporter.uplink.log_error("tool_crashed", error, tool=call.name)
+            return
+        result = ToolResult(
+            draft.key.input_id, draft.key.step, call.id, budget.fit(self._redacted(content)), failed
+        )
+        if self._listening:
+            draft.add(result)
+            self._reporter.record(result)
+        self._completed(described, text_of(result.content), failed=failed)
+
+    async def _outcome(self, call: Call, described: Payload, draft: Draft) -> tuple[Content, bool]:
+        try:
+            action = await self._prepare(call, described)
+        except ToolError as error:
+            return (Text(str(error)),), True
+        intent = Intent(draft.key.input_id, draft.key.step, call)
+        draft.add(intent)
+        self._reporter.record(intent)
+        if action.side_effects:
+            await self._reporter.uplink.ask(Sync())
+        try:
+            output, failed = await action.run(), False
+        except (ToolError, HotbedError) as error:
+            output, failed = str(error), True
+        content = (Text(output),) if isinstance(output, str) else output
+        if self._hooks:
+            complaints = await self._hooks.run(
+                "after_tool", described | {"result": text_of(content), "error": failed}
+            )
+            content = (*content, *map(Text, complaints))
+        return content, failed
+
+    async def _prepare(self, call: Call, described: Payload) -> Action:
+        tools = self._workbench.tools
+        if call.name not in tools:
+            raise ToolError(f"There is no tool named {call.name!r}. The tools are: {', '.join(tools)}.")
+        arguments = _arguments(call)
+        if self._hooks and (complaints := await self._hooks.run("before_tool", described)):
+            raise ToolError("\n".join(["The call was not run.", *complaints]))
+        action = tools[call.name].prepare(arguments)
+        if action.approval:
+            await self.approve(action.approval)
+        return action
+
+    def _redacted(self, content: Content) -> Content:
+        redact = self._workbench.profile.redact
+        return tuple(Text(redact(block.text)) if isinstance(block, Text) else block for block in content)
+
+    def _completed(self, described: Payload, result: str, *, failed: bool) -> None:
+        if self._listening:
+            self._reporter.emit(
+                "tool_call", {"phase": "completed", **described, "result": result, "error": failed}
+            )

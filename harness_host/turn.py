@@ -1,0 +1,135 @@
+"""One turn in the harness: start, run the agent, end with one terminal event, then tidy up."""
+
+import asyncio
+import os
+from time import monotonic_ns
+
+from harness_host.agent import Agent
+from harness_host.auxiliary import title_for
+from harness_host.hooks import Hooks
+from harness_host.limits import Allowance
+from harness_host.notes import compose_note
+from harness_host.reporter import Reporter
+from harness_host.workbench import Workbench
+from hotbed.errors import HotbedError
+from hotbed.processes.groups import end_descendants
+from hotbed.protocol.context import with_note
+from hotbed.protocol.events import Payload
+from hotbed.protocol.frames import Start
+from hotbed.protocol.records import Note, UserMessage, text_of
+
+
+class Turn:
+    def __init__(self, start: Start, workbench: Workbench, received_ns: int) -> None:
+        self._start, self._begin, self._workbench = start, start.begin, workbench
+        self._reporter = Reporter(workbench.uplink, workbench.scope.session_id, start.begin.input_id)
+        self._allowance = Allowance(workbench.profile.settings)
+        self._hooks = Hooks(workbench, self._reporter)
+        self._agent = Agent(
+            workbench, self._reporter, self._allowance, self._hooks, stored=not start.begin.aside
+        )
+        self.steering = self._agent.steering
+        self._cancellable: asyncio.Task[None] | None = None
+        self._cancelled = False
+        start.stages["harness_load"] += received_ns - start.sent_ns
+        self._reporter.start_clock(start.stages, received_ns)
+        if start.begin.env is not None:
+            workbench.context.env = start.begin.env
+
+    def cancel(self) -> None:
+        if self._cancellable is not None and not self._cancelled:
+            self._cancellable.cancel()
+        self._cancelled = True
+
+    async def run(self) -> None:
+        answered = await self.answer()
+        for errand in (self._end_processes, self._compact, self._title):
+            try:
+                await errand(answered)
+            except Exception as error:
+                self._workbench.uplink.log_error("error_after_turn", error)
+
+    async def answer(self) -> bool:
+        """Up to the terminal event. Returns whether the model had its say."""
+        self._announce()
+        event_type, payload = await self._outcome()
+        allowance = self._allowance
+        self._reporter.timed.usage = allowance.first_usage
+        self._reporter.report_timing()
+        self._reporter.emit(event_type, {**payload, "usage": allowance.usage, "steps": allowance.steps})
+        await self._workbench.uplink.channel.drained()
+        return payload.get("status") in ("success", "limit")
+
+    def _announce(self) -> None:
+        start, profile = self._start, self._workbench.profile
+        self._reporter.emit(
+            "run_started",
+            {
+                "harness_in_process": start.runner_pid == os.getpid(),
+                "runner_pid": start.runner_pid,
+                "harness_pid": os.getpid(),
+                "model": profile.model.label,
+                "scripted": profile.model.provider == "scripted",
+                "permission_mode": profile.settings.permission_mode,
+                "primed": start.load is None,
+                "stages_us": {stage: ns // 1000 for stage, ns in start.stages.items()},
+            },
+        )
+        for warning in filter(None, (start.warning, *self._workbench.plan.warnings)):
+            self._reporter.emit("warning", {"message": warning})
+
+    async def _outcome(self) -> tuple[str, Payload]:
+        self._cancellable = asyncio.current_task()
+        try:
+            if self._cancelled:
+                raise asyncio.CancelledError
+            await self._add_prompt()
+            ending = await self._agent.run()
+            payload = {"status": "limit", "reason": ending.limit} if ending.limit else {"status": "success"}
+            if self._hooks:
+                await self._hooks.run("turn_end", {**payload, "text": ending.text})
+            return "run_completed", payload
+        except asyncio.CancelledError:
+            if self._cancellable is not None:
+                self._cancellable.uncancel()
+            return "run_completed", {"status": "cancelled"}
+        except HotbedError as error:
+            return "run_failed", {
+                "type": error.type,
+                "message": self._workbench.profile.redact(error.message),
+            }
+        except Exception as error:
+            self._workbench.uplink.log_error("harness_crashed", error)
+            message = f"The harness failed with {type(error).__name__}. `hotbed logs` has the details."
+            return "run_failed", {"type": "harness_error", "message": message}
+        finally:
+            self._cancellable = None
+
+    async def _add_prompt(self) -> None:
+        workbench, conversation = self._workbench, self._workbench.conversation
+        if workbench.plan.git is None:
+            asked_ns = monotonic_ns()
+            await workbench.learn_git()
+            self._reporter.timed.setup = {"git_context": monotonic_ns() - asked_ns}
+        prompt = UserMessage(self._begin.input_id, 0, self._begin.content)
+        note = compose_note(workbench.plan, workbench.profile.settings.permission_mode)
+        if note != conversation.context.note:
+            self._reporter.record(Note(prompt.input_id, 0, note))
+            prompt = with_note(prompt, note)
+        conversation.add(prompt)
+
+    async def _end_processes(self, _: bool) -> None:
+        try:
+            await asyncio.gather(*self._hooks.background)
+        finally:
+            self._workbench.shell.close()
+            end_descendants()
+
+    async def _compact(self, answered: bool) -> None:
+        if answered:
+            await self._agent.compactor.after_turn()
+
+    async def _title(self, answered: bool) -> None:
+        if answered and self._begin.wants_title and self._workbench.profile.fast_model:
+            title = await title_for(self._workbench.profile, text_of(self._begin.content))
+            self._reporter.emit("session_titled", {"title": title})

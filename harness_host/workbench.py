@@ -1,0 +1,75 @@
+"""Everything an agent needs that can be made before its prompt arrives."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from harness_host.auxiliary import ask_fast_model
+from harness_host.conversation import Conversation
+from harness_host.notes import ask_git
+from harness_host.processes import ToolProcesses
+from harness_host.tools.base import Action, Tool, ToolContext
+from harness_host.tools.builtin import builtin_tools
+from harness_host.tools.shell import Shell
+from harness_host.tools.task import MAX_DEPTH, Delegation, Task
+from harness_host.uplink import Uplink
+from hotbed.protocol.frames import Load, Planned
+from hotbed.settings.home import Home
+
+
+class Workbench:
+    # The agent that takes the workbench supplies these two.
+    approve: Callable[[str], Awaitable[None]]
+    delegate: Callable[[Delegation], Action]
+
+    def __init__(self, load: Load, uplink: Uplink, processes: ToolProcesses, depth: int = 0) -> None:
+        self.scope, self.plan, self.profile = load.scope, load.plan, load.scope.profile
+        self.uplink, self.processes, self.depth = uplink, processes, depth
+        scope, profile = self.scope, self.profile
+        self.context = ToolContext(
+            workspace=Path(scope.workspace),
+            home=Home(scope.state_folder, scope.config_folder),
+            session_id=scope.session_id,
+            settings=profile.settings,
+            env=scope.env,
+            readable=tuple(map(Path, self.plan.readable)),
+            processes=processes,
+            approve=lambda reason: self.approve(reason),
+            summarise=self._summarise if profile.fast_model else None,
+        )
+        self.shell = Shell(self.context)
+        tools = [*builtin_tools(self.context, profile.model.context_window), *self.shell.tools()]
+        if depth < MAX_DEPTH:
+            tools.append(Task(self.context, lambda call: self.delegate(call)))
+        self.tools: dict[str, Tool] = {tool.definition.name: tool for tool in tools}
+        definitions = [tool.definition for tool in tools]
+        self.conversation = Conversation(
+            load.context, profile.model, profile.settings, self.plan.system, definitions, scope.session_id
+        )
+        self._connecting: asyncio.Task[None] | None = None
+        self._asking_git: asyncio.Task[None] | None = None
+
+    def prime(self) -> None:
+        """Start what a prompt would otherwise wait for. One that comes meanwhile joins in."""
+        self._connecting = asyncio.create_task(self.conversation.client.connect())
+        if self.plan.git is None:
+            self.learn_git()
+
+    def learn_git(self) -> asyncio.Task[None]:
+        if self._asking_git is None:
+            self._asking_git = asyncio.create_task(self._learn_git())
+        return self._asking_git
+
+    def close(self) -> None:
+        for task in (self._connecting, self._asking_git):
+            if task is not None:
+                task.cancel()
+        self.conversation.client.close()
+        self.shell.close()
+
+    async def _learn_git(self) -> None:
+        self.plan.git = await ask_git(self.shell)
+        self.uplink.send(Planned(self.plan))
+
+    async def _summarise(self, instruction: str, text: str) -> str:
+        return await ask_fast_model(self.profile, instruction, text)

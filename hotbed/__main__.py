@@ -1,0 +1,3 @@
+from hotbed.cli import main
+
+main()

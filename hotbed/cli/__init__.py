@@ -1,0 +1,52 @@
+"""The `hotbed` command. Each subcommand's module is imported only when it is the one being run."""
+
+import importlib
+import sys
+
+import click
+
+import hotbed
+from hotbed.cli.terminal import inert
+from hotbed.errors import HotbedError
+
+_COMMANDS = {
+    "run": "run",
+    "demo": "demo",
+    "sessions": "sessions",
+    "trust": "trust",
+    "serve": "daemon",
+    "status": "daemon",
+    "stop": "daemon",
+    "logs": "daemon",
+}
+_USAGE_ERRORS = ("bad_setting", "bad_request")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"hotbed.cli.{_COMMANDS[cmd_name]}"), cmd_name
+        )
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(hotbed.__version__, prog_name="hotbed")
+def _hotbed() -> None:
+    """Run AI agent turns, each in its own process."""
+
+
+def main() -> None:
+    try:
+        _hotbed(prog_name="hotbed")
+    except HotbedError as error:
+        click.echo(f"hotbed: {inert(error.message)}", err=True)
+        sys.exit(2 if error.type in _USAGE_ERRORS else 1)
+    except OSError as error:
+        click.echo(f"hotbed: {error}", err=True)
+        sys.exit(1)

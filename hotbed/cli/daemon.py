@@ -1,0 +1,100 @@
+"""`hotbed serve`, `status`, `stop` and `logs`."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from collections import deque
+
+import click
+
+from hotbed.client.connection import Document, NoDaemon
+from hotbed.client.daemon import Daemon
+from hotbed.processes.programs import build_id, command
+from hotbed.settings.home import Home
+
+_POLL_S = 0.2
+
+
+@click.command()
+def serve() -> None:
+    """Run the daemon in the foreground: [ttft] lines on stdout, logs on stderr."""
+    argv = command("supervisor")
+    os.execv(argv[0], argv)
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print the whole status document.")
+def status(as_json: bool) -> None:
+    """Show whether the daemon runs, and its counters. Exits with 1 if none does."""
+    document = Daemon(autostart=False).call("GET", "/v1/status")
+    click.echo(json.dumps(document, indent=2) if as_json else _summary(document))
+
+
+def _summary(document: Document) -> str:
+    def counted(counters: dict[str, int]) -> str:
+        return ", ".join(f"{count} {name}" for name, count in counters.items() if count) or "none"
+
+    pool, cache = document["pool"], document["session_cache"]
+    reads = {name: cache[name] for name in ("hits", "extensions", "cold_parses")}
+    lines = {
+        "daemon": f"{document['state']}, pid {document['pid']}, version {document['version']}",
+        "home": document["home"],
+        "turns": "{running} running, {waiting} waiting".format(**document["queue"]),
+        "standbys": f"{pool['primed']} primed, {pool['blank']} blank",
+        "starts": counted(pool["starts"]),
+        "misses": counted(pool["misses"]),
+        "log reads": counted(reads | {"fallbacks": sum(cache["fallbacks"].values())}),
+    }
+    if document["build"] != build_id():
+        lines["note"] = "the daemon is another build than this command; `hotbed stop` ends it"
+    return "\n".join(f"{name:10} {value}" for name, value in lines.items())
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Interrupt running turns instead of waiting for them.")
+def stop(force: bool) -> None:
+    """Stop the daemon, once its running turns have finished."""
+    import psutil
+
+    try:
+        document = Daemon(autostart=False).call("POST", "/v1/shutdown", {"force": force})
+    except NoDaemon:
+        click.echo("No daemon is running.", err=True)
+        return
+    if (running := document["queue"]["running"]) and not force:
+        click.echo(f"Waiting for {running} running turn(s). `hotbed stop --force` interrupts them.", err=True)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        daemon = psutil.Process(document["pid"])
+        while daemon.is_running() and daemon.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
+    click.echo("Stopped.", err=True)
+
+
+@click.command()
+@click.option("--lines", "-n", type=click.IntRange(min=0), default=200, show_default=True)
+@click.option("--follow", "-f", is_flag=True, help="Keep printing new lines.")
+def logs(lines: int, follow: bool) -> None:
+    """Show the daemon's log, with its [ttft] lines."""
+    path = Home.from_environment().log
+    if not os.path.exists(path):
+        raise click.ClickException(f"No daemon has written {path} yet.")
+    while True:
+        with open(path, "rb") as file:
+            sys.stdout.buffer.writelines(deque(file, lines) if lines >= 0 else file)
+            sys.stdout.flush()
+            while follow and _is_at(file.fileno(), path):
+                time.sleep(_POLL_S)
+                sys.stdout.buffer.write(file.read())
+                sys.stdout.flush()
+        if not follow:
+            return
+        lines = -1  # it was rotated, and all of the new file is new
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return True  # in mid-rotation

@@ -1,0 +1,152 @@
+"""`hotbed sessions`."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+
+import click
+
+from hotbed.cli.terminal import inert, one_line
+from hotbed.client.connection import Document
+from hotbed.client.daemon import Daemon, query, session_path
+from hotbed.errors import HotbedError
+from hotbed.settings.home import Home
+
+_PAGE = 500
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, an object to a line.")
+
+
+@click.group()
+def sessions() -> None:
+    """List, read, fork, export, check and remove sessions."""
+
+
+@sessions.command("list")
+@click.option("--limit", "-n", type=click.IntRange(min=0), default=50, show_default=True, help="0 lists all.")
+@click.option("--here", is_flag=True, help="Only those of the current folder.")
+@_json_option
+def list_sessions(limit: int, here: bool, as_json: bool) -> None:
+    """List sessions, most recently used first."""
+    rows = _all_sessions(os.getcwd() if here else None, min(limit or _PAGE, _PAGE))
+    for count, row in enumerate(rows, 1):
+        if limit and count > limit:
+            click.echo("There are more: `--limit 0` lists all.", err=True)
+            return
+        used = (
+            f"{datetime.fromisoformat(row['updated_at']).astimezone():%Y-%m-%d %H:%M}"
+            if row["updated_at"]
+            else "?"
+        )
+        line = f"{row['session_id']}  {used}  {row['turns']:>3} turns  {row['workspace']}  {one_line(row['title'], 60)}"
+        click.echo(json.dumps(row) if as_json else inert(line))
+
+
+def _all_sessions(workspace: str | None, page_size: int) -> Iterator[Document]:
+    daemon, cursor = Daemon(), None
+    while True:
+        page = daemon.call("GET", "/v1/sessions" + query(workspace=workspace, limit=page_size, cursor=cursor))
+        yield from page["sessions"]
+        if not (cursor := page["next"]):
+            return
+
+
+@sessions.command()
+@click.argument("session_id")
+@_json_option
+def show(session_id: str, as_json: bool) -> None:
+    """Print a session's conversation."""
+    daemon, after = Daemon(), 0
+    session = daemon.call("GET", session_path(session_id))
+    if not as_json:
+        click.echo(inert(f"Session {session['session_id']} in {session['workspace']}"))
+    while after is not None:
+        page = daemon.call("GET", session_path(session_id, "history") + query(after=after, limit=_PAGE))
+        for record in page["records"]:
+            if text := json.dumps(record) if as_json else inert(_rendered(record)):
+                click.echo(text)
+        after = page["next"]
+
+
+def _rendered(record: Document) -> str:
+    blocks = record.get("content", ())
+    text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
+    match record["type"]:
+        case "user":
+            return f"\n## user ({record['input_id']})\n{text}\n"
+        case "assistant":
+            calls = [f"> {one_line(b['name'] + ' ' + b['arguments'])}" for b in blocks if b["type"] == "call"]
+            return "\n".join(filter(None, [text, *calls]))
+        case "result":
+            return f"  {'!' if record.get('is_error') else '='} {one_line(text)}"
+        case "compaction":
+            return "\n-- compacted --"
+        case "gap":
+            return "\n-- records were lost to damage here --"
+    return ""
+
+
+@sessions.command()
+@click.argument("session_id")
+@click.option("--before", metavar="INPUT_ID", help="Leave out this turn and the later ones.")
+@click.option("--as", "new_id", metavar="ID", help="The new session's id.")
+def fork(session_id: str, before: str | None, new_id: str | None) -> None:
+    """Copy a session, and print the copy's id."""
+    body = {"before": before, "session_id": new_id}
+    click.echo(Daemon().call("POST", session_path(session_id, "fork"), body)["session_id"])
+
+
+def _log_of(target: str) -> str:
+    for path in (Home.from_environment().session_log(target), target):
+        if os.path.isfile(path):
+            return path
+    raise HotbedError("session_not_found", f"{target!r} is neither a file nor a session that has had a turn.")
+
+
+@sessions.command()
+@click.argument("target", metavar="ID|FILE")
+def export(target: str) -> None:
+    """Print a session's log, or any file of zstd frames of JSON lines. Needs no daemon."""
+    from cache.frames import read_lines
+    from cache.log import LogError
+
+    try:
+        sys.stdout.buffer.writelines(line + b"\n" for line in read_lines(_log_of(target)))
+    except LogError as error:
+        raise HotbedError("session_damaged", f"{error}. Nothing after that point was printed.") from None
+    finally:
+        sys.stdout.flush()
+
+
+@sessions.command()
+@click.argument("session_id")
+@click.option("--repair", is_flag=True, help="Rewrite the log with every whole record, keeping the original.")
+@_json_option
+def verify(session_id: str, repair: bool, as_json: bool) -> None:
+    """Check every byte of a session's log. Exits with 1 if damage remains."""
+    report = Daemon().call("POST", session_path(session_id, "verify"), {"repair": repair})
+    click.echo(json.dumps(report) if as_json else inert("\n".join(_findings(session_id, report))))
+    sys.exit(0 if report["ok"] or repair else 1)
+
+
+def _findings(session_id: str, report: Document) -> Iterator[str]:
+    yield f"{session_id}: {'ok' if report['ok'] else 'damaged'}, {report['records']} whole records"
+    for damage in filter(None, [*report["damaged"], report["torn_tail"]]):
+        yield f"  bytes {damage['start']} to {damage['end']}: {damage['cause']}"
+    for missing in report["missing"]:
+        yield f"  records {missing['first']} to {missing['last']} are missing"
+    for seq in report["out_of_order"]:
+        yield f"  record {seq} is out of order"
+    if report["original"]:
+        yield f"Repaired. The original is kept as {report['original']}"
+    elif not report["ok"]:
+        yield f"`hotbed sessions verify {session_id} --repair` recovers the whole records and keeps the original."
+
+
+@sessions.command()
+@click.argument("session_ids", metavar="ID...", nargs=-1, required=True)
+def rm(session_ids: tuple[str, ...]) -> None:
+    """Remove sessions, with their logs and spilled output."""
+    for session_id in session_ids:
+        Daemon().call("DELETE", session_path(session_id))

@@ -1,0 +1,42 @@
+"""Starts a daemon in the background. Any number of clients may try at once: the home's lock picks one."""
+
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+
+from hotbed.errors import HotbedError
+from hotbed.processes.programs import command
+from hotbed.settings.home import EXIT_ALREADY_RUNNING
+
+START_LIMIT_S = 300.0  # the last daemon may still be draining, or this one rebuilding its index
+_POLL_S, _TRY_AGAIN_S = 0.01, 1.0
+
+
+def start_daemon(is_up: Callable[[], bool]) -> None:
+    deadline, next_try = time.monotonic() + START_LIMIT_S, 0.0
+    daemon: subprocess.Popen[bytes] | None = None
+    with tempfile.TemporaryFile() as complaints:
+        while not is_up():
+            if time.monotonic() > deadline:
+                raise HotbedError("daemon_not_started", "The daemon did not come up. See `hotbed logs`.")
+            if daemon is None and time.monotonic() >= next_try:
+                complaints.truncate(0)
+                complaints.seek(0)
+                daemon = subprocess.Popen(
+                    command("supervisor", "--auto"),
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=complaints,
+                    start_new_session=True,
+                )
+            elif daemon is not None and (status := daemon.poll()) is not None:
+                if status != EXIT_ALREADY_RUNNING:
+                    complaints.seek(0)
+                    said = complaints.read().decode(errors="replace").strip().removeprefix("hotbed: ")
+                    kind = "bad_setting" if status == 2 else "daemon_not_started"
+                    raise HotbedError(kind, said or "The daemon stopped as it started. See `hotbed logs`.")
+                daemon, next_try = None, time.monotonic() + _TRY_AGAIN_S
+            time.sleep(_POLL_S)
+    if daemon is not None:
+        daemon.returncode = 0  # it is meant to outlive this process, so Popen should not warn of it

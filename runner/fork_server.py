@@ -1,0 +1,91 @@
+"""Holds the runner and the harness imported, and forks a runner on request: `BUILD SOCKET_FD`.
+
+It has no threads and no event loop, which is what makes forking safe. Its socket is also its lifeline.
+"""
+
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from typing import NoReturn
+
+import msgspec
+
+from hotbed.processes.lifetime import require_build
+from hotbed.processes.reaper import exited_children
+from hotbed.protocol.frames import Exited, Forked, Launch, Ready
+from runner import hosting, turn
+
+_decode_launch = msgspec.json.Decoder(Launch).decode
+
+
+class ForkServer:
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+        self._child_exited, self._wakeup = socket.socketpair()
+        self._wakeup.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def serve(self) -> None:
+        self._report(Ready())
+        waiting = select.poll()
+        waiting.register(self._control, select.POLLIN)
+        waiting.register(self._child_exited, select.POLLIN)
+        while True:
+            for descriptor, _ in waiting.poll():
+                if descriptor == self._child_exited.fileno():
+                    self._reap()
+                elif not self._fork():
+                    return
+
+    def _reap(self) -> None:
+        self._child_exited.recv(4096)
+        for pid, status in exited_children():
+            self._report(Exited(pid, status))
+
+    def _fork(self) -> bool:
+        request, descriptors, _, _ = socket.recv_fds(self._control, 1024, 2)
+        if not request:
+            return False
+        launch = _decode_launch(request)
+        pid = os.fork()
+        if pid == 0:
+            self._become_runner(launch, *descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        self._report(Forked(pid))
+        return True
+
+    def _become_runner(self, launch: Launch, channel: int, lifeline: int) -> NoReturn:
+        try:
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (self._control, self._child_exited, self._wakeup):
+                inherited.close()
+            turn.run(launch, channel, lifeline)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+
+    def _report(self, frame: Ready | Forked | Exited) -> None:
+        self._control.send(msgspec.json.encode(frame))
+
+
+def main() -> None:
+    require_build(sys.argv[1])
+    hosting.import_harness()  # a failure is the runner's to report, with its fallback
+    gc.collect()
+    gc.freeze()  # or each child's collector would write to, and so copy, every page
+    try:
+        ForkServer(socket.socket(fileno=int(sys.argv[2]))).serve()
+    except ConnectionError:
+        return  # the supervisor has gone
+
+
+if __name__ == "__main__":
+    main()

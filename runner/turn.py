@@ -1,0 +1,96 @@
+"""One turn in the runner: load the harness, wait primed, hand the request on, drain the relay, exit."""
+
+import os
+import socket
+from time import monotonic_ns
+from typing import NoReturn
+
+import msgspec
+import uvloop
+
+from hotbed.errors import HotbedError
+from hotbed.processes.lifetime import Lifetime
+from hotbed.protocol.channel import Channel
+from hotbed.protocol.frames import Begin, Failed, Launch, Load, Planned, Prime, Stages, Start, ToRunner
+from runner.bootstrap import read_context
+from runner.hosting import Hosting, InProcess, load_harness
+from runner.plan import compile_plan
+
+_decode = msgspec.json.Decoder(ToRunner).decode
+
+
+def run(launch: Launch, channel: int, lifeline: int) -> NoReturn:
+    started_ns = monotonic_ns()
+    for descriptor in (channel, lifeline):
+        os.set_inheritable(descriptor, False)
+    hosting = load_harness(launch, (channel, lifeline))
+    lifetime = Lifetime(lifeline, runs_tools=isinstance(hosting, InProcess))
+    runner = Runner(hosting, lifetime, started_ns)
+    status = uvloop.new_event_loop().run_until_complete(runner.serve(socket.socket(fileno=channel)))
+    # A shell's convention, so that the supervisor can tell which signal ended a child host.
+    lifetime.exit(128 - status if status < 0 else status)
+
+
+class Runner:
+    def __init__(self, hosting: Hosting, lifetime: Lifetime, started_ns: int) -> None:
+        self._hosting = hosting
+        self._lifetime = lifetime
+        self._started_ns = started_ns
+        self._prime: Prime | None = None
+        self._load: Load | None = None
+
+    async def serve(self, sock: socket.socket) -> int:
+        self._supervisor = Channel(sock, self._receive, lambda: self._lifetime.exit(1))
+        self._hosting.attach(self._supervisor)
+        self._loaded_ns = monotonic_ns()
+        status = await self._hosting.finished()
+        await self._supervisor.drained()
+        return status
+
+    def _receive(self, line: bytes) -> None:
+        frame = _decode(line)
+        if isinstance(frame, Begin):
+            self._begin(frame)
+        elif isinstance(frame, Prime):
+            self._prime_with(frame)
+        else:
+            self._hosting.send(frame)
+
+    def _prime_with(self, prime: Prime) -> None:
+        self._prime = prime
+        try:
+            self._hosting.send(self._bootstrap(prime))
+        except HotbedError:
+            return  # the turn tries again, and has someone to tell
+
+    def _begin(self, begin: Begin) -> None:
+        received_ns = monotonic_ns()
+        self._lifetime.grace_ms = max(begin.grace_ms, 1)
+        prime, begin.prime = begin.prime or self._prime, None
+        assert prime is not None
+        try:
+            current = self._load is not None and not self._load.plan.inputs.changed()
+            load = None if current else self._bootstrap(prime)
+        except HotbedError as error:
+            self._supervisor.send(Failed(error.type, error.message))
+            return
+        handed_ns = monotonic_ns()
+        stages = self._arrival_stages(begin.sent_ns, received_ns)
+        stages["bootstrap"] = handed_ns - received_ns
+        self._hosting.send(Start(begin, load, stages, handed_ns, os.getpid(), self._hosting.warning))
+
+    def _arrival_stages(self, sent_ns: int, received_ns: int) -> Stages:
+        """A request that was sent before the harness had loaded waited for that too."""
+        loading_from, loading_until = max(sent_ns, self._started_ns), max(sent_ns, self._loaded_ns)
+        return {
+            "ts_runner_load": (loading_from - sent_ns) + (received_ns - loading_until),
+            "harness_load": loading_until - loading_from,
+        }
+
+    def _bootstrap(self, prime: Prime) -> Load:
+        plan = prime.plan
+        if plan is None or plan.inputs.changed():
+            plan = compile_plan(prime.scope)
+            self._supervisor.send(Planned(plan))
+        self._load = Load(prime.scope, plan, self._load.context if self._load else read_context(prime.live))
+        return self._load

@@ -1,0 +1,75 @@
+"""`hotbed serve`. With `--auto`, a daemon that a client started, which has no terminal to write to."""
+
+import fcntl
+import os
+import resource
+import sys
+from typing import NoReturn
+
+from hotbed.errors import HotbedError
+from hotbed.settings.home import EXIT_ALREADY_RUNNING, Home
+
+
+def _lock(home: Home) -> None:
+    """Before the slow imports, so that the losers of a race to start leave at once."""
+    os.makedirs(home.state, 0o700, exist_ok=True)
+    os.chmod(home.state, 0o700)
+    descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        _leave(f"A daemon is already running for {home.state}. `hotbed stop` ends it.", EXIT_ALREADY_RUNNING)
+
+
+def _allow_many_files() -> None:
+    """Each turn holds a few descriptors, and macOS starts a process with 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _serve(home: Home, auto_started: bool) -> None:
+    import uvloop
+    from msgspec.structs import replace
+
+    from supervisor.daemon import Daemon
+    from supervisor.profiles import startup_settings
+    from supervisor.telemetry import logs
+
+    settings, usual = startup_settings(home)
+    if settings.status_file:
+        settings = replace(settings, status_file=os.path.abspath(os.path.expanduser(settings.status_file)))
+    os.chdir("/")  # so that it pins no folder, and no child finds modules in one
+
+    async def run() -> None:
+        daemon = Daemon(home, settings, usual, auto_started=auto_started)
+        if auto_started:  # until here its stderr went to the client, to explain a failure to start
+            os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
+        logs.configure(home.log)
+        await daemon.run()
+
+    try:
+        uvloop.new_event_loop().run_until_complete(run())
+    finally:
+        logs.close()
+
+
+def _leave(message: str, code: int) -> NoReturn:
+    print(f"hotbed: {message}", file=sys.stderr)
+    sys.exit(code)
+
+
+def main() -> None:
+    home = Home.from_environment()
+    try:
+        _lock(home)
+        _allow_many_files()
+        _serve(home, auto_started="--auto" in sys.argv)
+    except HotbedError as error:
+        _leave(error.message, 2 if error.type == "bad_setting" else 1)
+    except OSError as error:
+        _leave(f"Cannot run in {home.state}: {error}", 1)
+    os._exit(0)  # without waiting for a thread that is stuck on a full pipe or a dead disk
+
+
+main()

@@ -1,0 +1,85 @@
+"""Reading JSON bodies, and writing JSON replies and errors."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import msgspec
+import structlog
+from aiohttp import web
+
+from hotbed.errors import HotbedError
+from hotbed.protocol.api import BODY_LIMIT
+from hotbed.protocol.text import load_foreign_json
+
+log = structlog.get_logger()
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+B = TypeVar("B", bound=msgspec.Struct)
+
+_STATUS = {
+    "forbidden": 403,
+    "session_not_found": 404,
+    "turn_not_found": 404,
+    "request_not_found": 404,
+    "session_exists": 409,
+    "session_busy": 409,
+    "session_damaged": 409,
+    "newer_format": 409,
+    "no_running_turn": 409,
+    "too_large": 413,
+    "queue_full": 429,
+    "internal_error": 500,
+    "not_ready": 503,
+    "shutting_down": 503,
+    "storage_failed": 507,
+}
+
+
+def reply(document: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(document), status=status, content_type="application/json")
+
+
+def error_reply(error: HotbedError, status: int = 0) -> web.Response:
+    response = reply(
+        {"error": {"type": error.type, "message": error.message}}, status or _STATUS.get(error.type, 400)
+    )
+    if response.status in (429, 503):
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+def explain(request: web.BaseRequest, error: Exception) -> web.Response:
+    if isinstance(error, HotbedError):
+        return error_reply(error)
+    if isinstance(error, web.HTTPException):
+        kind = error.reason.lower().replace(" ", "_")
+        response = error_reply(
+            HotbedError(kind, f"{error.reason}: {request.method} {request.raw_path}"), error.status
+        )
+        if allowed := error.headers.get("Allow"):
+            response.headers["Allow"] = allowed
+        return response
+    log.exception("request_crashed", path=request.raw_path)
+    return error_reply(HotbedError("internal_error", f"The daemon failed with {error!r}. See `hotbed logs`."))
+
+
+async def read_body(request: web.Request, declared: type[B]) -> B:
+    too_large = (request.content_length or 0) > BODY_LIMIT
+    try:
+        body = b"" if too_large else await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        too_large = True
+    if too_large:
+        raise HotbedError("too_large", f"The request is over the limit of {BODY_LIMIT} bytes.")
+    try:
+        return msgspec.convert(load_foreign_json(body or b"{}"), declared)
+    except msgspec.ValidationError as error:
+        raise HotbedError("bad_request", f"The request is not valid: {error}.") from None
+    except ValueError as error:
+        raise HotbedError("bad_request", f"The request is not JSON: {error}.") from None
+
+
+def read_query(request: web.Request, declared: type[B]) -> B:
+    try:
+        return msgspec.convert(dict(request.query), declared, strict=False)
+    except msgspec.ValidationError as error:
+        raise HotbedError("bad_request", f"The query is not valid: {error}.") from None

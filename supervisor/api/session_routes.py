@@ -1,0 +1,148 @@
+"""Creating, listing, reading, forking, checking and removing sessions."""
+
+import asyncio
+import os
+
+from aiohttp import web
+
+from cache.log import LogError
+from hotbed.errors import HotbedError
+from hotbed.protocol import api
+from hotbed.protocol.events import now
+from supervisor.api.replies import read_body, read_query, reply
+from supervisor.api.streams import find_turn
+from supervisor.store.history import read_page
+from supervisor.store.rows import SessionRow, State, TurnRow
+from supervisor.store.session import Session, storage_failure
+from supervisor.store.sessions import new_id
+from supervisor.turns.services import Services
+
+_END_OF_TIME = "~"  # sorts after every timestamp
+
+
+def existing_folder(path: str) -> str:
+    if not os.path.isabs(path) or "\0" in path:
+        raise HotbedError("bad_request", f"The workspace must be an absolute path, not {path!r}.")
+    if not os.path.isdir(path):
+        raise HotbedError("workspace_not_found", f"The workspace {path!r} does not exist or is not a folder.")
+    return os.path.realpath(path)
+
+
+class SessionRoutes:
+    def __init__(self, services: Services) -> None:
+        self._services, self._sessions = services, services.sessions
+
+    async def create(self, request: web.Request) -> web.Response:
+        body = await read_body(request, api.NewSession)
+        created = now()
+        row = SessionRow(
+            body.session_id or new_id(),
+            existing_folder(body.workspace),
+            created,
+            created,
+            body.model,
+            body.permission_mode,
+        )
+        session = self._sessions.create(row)
+        try:
+            await self._prime(session, body)
+        except HotbedError as error:
+            # A missing key or model is for the turn to report, since its caller may bring one.
+            if error.type in ("bad_setting", "bad_request"):
+                self._sessions.abandon(session)
+                raise
+        await self._sessions.store(session)
+        return reply(self._described(session), 201)
+
+    async def prewarm(self, request: web.Request) -> web.Response:
+        body, session = await read_body(request, api.Caller), await self._session(request)
+        if body.env is None and not body.settings and session.resolved:
+            body.env, body.settings = session.resolved.env, session.resolved.settings
+        if not session.turns and not session.ready:
+            await session.open()
+        await self._prime(session, body)
+        return reply({"session_id": session.id}, 202)
+
+    async def list(self, request: web.Request) -> web.Response:
+        query = read_query(request, api.SessionsQuery)
+        updated_at, _, session_id = (query.cursor or _END_OF_TIME).partition("/")
+        rows = self._services.database.sessions(query.workspace, (updated_at, session_id), query.limit + 1)
+        page = rows[: query.limit]
+        cursor = f"{page[-1].updated_at}/{page[-1].session_id}" if len(rows) > len(page) else None
+        return reply({"sessions": [row.public() for row in page], "next": cursor})
+
+    async def show(self, request: web.Request) -> web.Response:
+        session = await self._session(request)
+        recent = (turn.row.ttft for turn in reversed(session.turns.values()) if turn.row.ttft)
+        last_ttft = next(recent, None) or self._services.database.last_ttft(session.id)
+        return reply({**self._described(session), "last_ttft": last_ttft})
+
+    async def history(self, request: web.Request) -> web.Response:
+        query, session = read_query(request, api.HistoryQuery), await self._session(request)
+        if not os.path.exists(session.journal.path):
+            await session.open()
+        try:
+            arguments = (self._services.reader, session.journal.path, query.limit, query.after, query.before)
+            return reply(await asyncio.to_thread(read_page, *arguments))
+        except (OSError, LogError) as error:
+            raise storage_failure(error, session.id) from None
+
+    async def fork(self, request: web.Request) -> web.Response:
+        body, source = await read_body(request, api.ForkSession), await self._session(request)
+        running = [t.row for t in source.turns.values() if t.holds_session and t.row.state == State.RUNNING]
+        until = running[0].log_offset if running else None
+        if body.before is not None:
+            turn = find_turn(self._services, source, body.before)
+            row = turn if isinstance(turn, TurnRow) else turn.row
+            if row.aside or row.state == State.QUEUED:
+                raise HotbedError("bad_request", f"The turn {body.before} is not part of the conversation.")
+            until = row.log_offset
+        forking = self._sessions.fork(source, body.session_id or new_id(), until)
+        return reply(self._described(await asyncio.shield(forking)), 201)
+
+    async def verify(self, request: web.Request) -> web.Response:
+        body, session = await read_body(request, api.VerifySession), await self._session(request)
+        if body.repair:
+            await self._quieten(session)
+        return reply(await asyncio.shield(self._sessions.verify(session, repair=body.repair)))
+
+    async def remove(self, request: web.Request) -> web.Response:
+        session = await self._session(request)
+        await self._quieten(session)
+        await asyncio.shield(self._sessions.remove(session))
+        return reply({"session_id": session.id, "removed": True})
+
+    async def trust(self, request: web.Request) -> web.Response:
+        body = await read_body(request, api.TrustFolder)
+        workspace = existing_folder(body.workspace)
+        await asyncio.shield(self._services.profiles.set_trust(workspace, body.digest))
+        return reply({"workspace": workspace, "trusted": body.digest is not None})
+
+    async def _prime(self, session: Session, caller: api.Caller) -> None:
+        session.resolved = await self._services.profiles.resolve(session, caller)
+        self._services.pool.prime_if_idle(session)
+
+    async def _quieten(self, session: Session) -> None:
+        """Stop whatever follows finished turns, so that nothing writes to the log."""
+        turns = list(session.turns.values())
+        if turns and all(turn.ending.done() for turn in turns):
+            for turn in turns:
+                if turn.run is not None:
+                    turn.run.kill()
+            await asyncio.wait([turn.task for turn in turns], timeout=5)
+        if session.turns:
+            raise HotbedError(
+                "session_busy", f"The session {session.id} has a turn under way. Cancel it first."
+            )
+        self._services.pool.discard(session)
+
+    async def _session(self, request: web.Request) -> Session:
+        return await self._sessions.get(request.match_info["session_id"])
+
+    def _described(self, session: Session) -> dict[str, object]:
+        active = [
+            {"input_id": turn.input_id, "state": turn.row.state, "aside": turn.row.aside}
+            for turn in session.turns.values()
+            if turn.row.state != State.DONE
+        ]
+        return {**session.row.public(), "active_turns": active, "log": session.journal.path}

@@ -1,0 +1,112 @@
+"""Server-sent events, for one turn or for a whole session."""
+
+import asyncio
+import contextlib
+from time import monotonic_ns
+
+from aiohttp import web
+
+from hotbed.errors import HotbedError
+from supervisor.store.rows import TurnRow
+from supervisor.store.session import Session
+from supervisor.turns.feed import Encoded
+from supervisor.turns.replay import finished_feed, follow
+from supervisor.turns.services import Services
+from supervisor.turns.session_stream import Watcher
+from supervisor.turns.turn import Turn
+
+_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+
+
+def find_turn(services: Services, session: Session, input_id: str) -> Turn | TurnRow:
+    if found := session.turns.get(input_id) or services.database.turn(session.id, input_id):
+        return found
+    raise HotbedError("turn_not_found", f"The session {session.id} has no turn {input_id!r}.")
+
+
+def _sequence(text: str) -> int:
+    if text.isascii() and text.isdigit() and len(text) < 19:
+        return int(text)
+    raise HotbedError("bad_request", "Last-Event-ID must be the id of an event from this stream.")
+
+
+async def stream_turn(
+    request: web.Request, session: Session, turn: Turn | TurnRow, can_answer: bool | None
+) -> web.StreamResponse:
+    after = _sequence(request.headers.get("Last-Event-ID") or "0")
+    response = web.StreamResponse(headers=_HEADERS)
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        await _send_turn(response, session, turn, after, can_answer, b"")
+    return response
+
+
+async def stream_session(
+    request: web.Request, services: Services, session: Session, can_answer: bool | None
+) -> web.StreamResponse:
+    """Turns come whole and in order, with ids of the form `INPUT_ID:SEQUENCE`."""
+    resumed, _, sequence = request.headers.get("Last-Event-ID", "").partition(":")
+    after, watcher = _sequence(sequence) if resumed else 0, Watcher()
+    earlier = (
+        services.database.turns_since(session.id, find_turn(services, session, resumed).input_id)
+        if resumed
+        else []
+    )
+    current = [turn.input_id for turn in session.turns.values() if turn.holds_session]
+    for input_id in dict.fromkeys(earlier + current):
+        watcher.add(input_id)
+    response = web.StreamResponse(headers=_HEADERS)
+    session.watchers.add(watcher)
+    aftermath = None
+    try:
+        await response.prepare(request)
+        aftermath = asyncio.create_task(_send_aftermath(response, watcher))
+        while True:
+            input_id = await watcher.turns.get()
+            with contextlib.suppress(HotbedError):  # one that could not be stored has left no trace
+                turn, start = find_turn(services, session, input_id), after if input_id == resumed else 0
+                await _send_turn(response, session, turn, start, can_answer, input_id.encode() + b":")
+    except ConnectionError:
+        return response
+    finally:
+        session.watchers.discard(watcher)
+        if aftermath is not None:
+            aftermath.cancel()
+
+
+async def _send_turn(
+    response: web.StreamResponse,
+    session: Session,
+    turn: Turn | TurnRow,
+    after: int,
+    can_answer: bool | None,
+    id_prefix: bytes,
+) -> None:
+    if isinstance(turn, TurnRow):
+        journal = session.asides if turn.aside else session.journal
+        async for batch in follow(journal.path, turn, finished_feed(turn), after):
+            await response.write(_framed(batch, id_prefix))
+        return
+    timing = turn.timing
+    awaits_output = not timing.first_output
+    with turn.permissions.listening(can_answer):
+        async for batch in follow(turn.transcript.journal.path, turn.row, turn.transcript.feed, after):
+            await response.write(_framed(batch, id_prefix))
+            if awaits_output and 0 < timing.first_output <= batch[-1].sequence:
+                awaits_output = False
+                timing.mark_written(monotonic_ns())
+
+
+async def _send_aftermath(response: web.StreamResponse, watcher: Watcher) -> None:
+    with contextlib.suppress(ConnectionError):
+        while event := await watcher.aftermath.get():
+            await response.write(b"event: %b\ndata: %b\n\n" % (event.event_type.encode(), event.json))
+
+
+def _framed(batch: list[Encoded], id_prefix: bytes) -> bytes:
+    return b"".join(
+        [
+            b"id: %b%d\nevent: %b\ndata: %b\n\n" % (id_prefix, sequence, kind.encode(), json)
+            for sequence, kind, json in batch
+        ]
+    )

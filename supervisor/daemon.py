@@ -1,0 +1,121 @@
+"""The daemon's life: put the parts together, recover, serve, and shut down in order."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import signal
+import socket
+from typing import Any
+
+import structlog
+from aiohttp import web
+
+from cache.resident import ResidentReader
+from hotbed.processes.programs import build_id
+from hotbed.processes.unix_socket import at_short_path
+from hotbed.settings.declared import DaemonSettings, TurnSettings
+from hotbed.settings.home import Home
+from supervisor.api.app import build_app
+from supervisor.profiles import Profiles
+from supervisor.runners.children import Children
+from supervisor.runners.ledger import Ledger
+from supervisor.runners.pool import Pool
+from supervisor.store.database import Database
+from supervisor.store.rows import State
+from supervisor.store.sessions import Sessions
+from supervisor.telemetry.status import Status
+from supervisor.turns.intake import recover
+from supervisor.turns.queue import Queue
+from supervisor.turns.services import Services
+from supervisor.turns.turn import INTERRUPTED
+
+log = structlog.get_logger()
+_CLOSING_S = 5.0  # for interrupted turns to be stored
+
+
+class Daemon:
+    def __init__(
+        self, home: Home, settings: DaemonSettings, usual: TurnSettings, *, auto_started: bool
+    ) -> None:
+        self._home = home
+        database = Database(home.database)
+        reader = ResidentReader(
+            settings.session_cache_max_entries, settings.session_cache_max_bytes, settings.session_cache
+        )
+        profiles = Profiles(home, settings, database, auto_started=auto_started)
+        self._children = Children(Ledger(home.processes), profiles.child_env())
+        pool = Pool(home, settings, usual, self._children)
+        sessions = Sessions(home, database, reader)
+        self._services = Services(settings, database, reader, sessions, profiles, pool, Queue(settings))
+        self._status = Status(home, self._services)
+        self._stopping = asyncio.Event()
+        self._forced: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> None:
+        services = self._services
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, lambda: self.stop(self._stopping.is_set()))
+        self._children.ledger.sweep_leftovers()
+        services.pool.start()
+        if services.database.is_new:
+            await services.sessions.rebuild_index()
+        await recover(services)
+        server = await self._listen()
+        heartbeat = services.settings.status_file and asyncio.create_task(
+            self._status.keep_in_file(services.settings.status_file)
+        )
+        gc.freeze()  # so that no collection walks the imported modules in the middle of a turn
+        log.info("started", pid=os.getpid(), socket=self._home.socket, build=build_id())
+        await self._stopping.wait()
+        await self._drain()
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._home.socket)
+        await server.cleanup()
+        if heartbeat:
+            heartbeat.cancel()
+        await self._end_children()
+        await services.database.close()
+        log.info("stopped")
+
+    def stop(self, force: bool) -> None:
+        self._services.queue.stopped = True
+        self._stopping.set()
+        if force and not self._forced.done():
+            self._forced.set_result(None)
+
+    async def _listen(self) -> web.AppRunner:
+        # This process holds the home's lock, so a socket that is there is a stale one.
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._home.socket)
+        listener = socket.socket(socket.AF_UNIX)
+        at_short_path(self._home.socket, listener.bind)
+        os.chmod(self._home.socket, 0o600)
+        app = build_app(self._services, self._status, self.stop)
+        server = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
+        await server.setup()
+        await web.SockSite(server, listener, backlog=4096).start()
+        return server
+
+    async def _drain(self) -> None:
+        """Waiting turns stay in the queue's database, for the next daemon."""
+        services = self._services
+        services.pool.close()
+        active = [t for t in services.turns if t.row.state != State.QUEUED or t in services.queue.running]
+        log.info("stopping", running=len(services.queue.running), waiting=services.queue.waiting)
+        finished: asyncio.Future[Any] = asyncio.gather(*(asyncio.shield(turn.task) for turn in active))
+        grace_s = services.settings.harness_in_process_grace_ms / 1000
+        await asyncio.wait([finished, self._forced], timeout=grace_s, return_when=asyncio.FIRST_COMPLETED)
+        for turn in active:
+            turn.fail(INTERRUPTED)
+            if turn.run is not None:
+                turn.run.kill()
+        await asyncio.wait([finished], timeout=_CLOSING_S)
+
+    async def _end_children(self) -> None:
+        pool = self._services.pool
+        for runner in list(pool.runners):
+            runner.kill()
+        await asyncio.gather(*(runner.gone for runner in pool.runners))
+        await pool.fork_server.close()
+        self._children.end_orphans()

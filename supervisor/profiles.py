@@ -1,0 +1,202 @@
+"""Works out a turn's profile. Later wins: config, trusted workspace config, environment, session, request."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+
+import aiohttp
+from msgspec import Struct, structs
+
+from hotbed.errors import HotbedError
+from hotbed.protocol.api import Caller
+from hotbed.protocol.text import well_formed
+from hotbed.settings import parsing, providers
+from hotbed.settings.config import CONFIG_LIMIT, Config, config_digest, parse_config, workspace_config_file
+from hotbed.settings.declared import DaemonSettings, TurnSettings
+from hotbed.settings.home import Home
+from hotbed.settings.inputs import Inputs
+from hotbed.settings.profile import Endpoint, Profile
+from supervisor.store.database import Database, save_trust
+from supervisor.store.session import Session
+from supervisor.telemetry import logs
+
+_SHORTEST_SECRET = 12  # shorter keys are placeholders such as "ollama", and common words
+_STORED_VARIABLES = (
+    "PATH",
+    "HOME",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "PYTHONPATH",
+    "LANG",
+    "TMPDIR",
+    "SSL_CERT_FILE",
+)
+
+
+class Resolved(Struct):
+    profile: Profile
+    tool_env: dict[str, str]
+    warnings: list[str]
+    # What it was made from.
+    settings: dict[str, object]
+    env: dict[str, str] | None
+    inputs: Inputs
+    trust_changes: int
+    storable_env: dict[str, str] | None  # the part of `env` that is sure to hold no secret
+    discovered: bool  # the model is whatever Ollama had just then
+
+    def credentials(self) -> str:
+        profile = self.profile
+        endpoints = filter(None, (profile.model, profile.fast_model, profile.fallback_model))
+        return hashlib.sha256(repr([(e.base_url, e.key, e.headers) for e in endpoints]).encode()).hexdigest()
+
+
+def read_config(inputs: Inputs, path: str) -> bytes | None:
+    try:
+        return inputs.read(path, CONFIG_LIMIT + 1)
+    except OSError as error:
+        raise HotbedError("bad_setting", f"Cannot read {path}: {error.strerror}.") from None
+
+
+def startup_settings(home: Home) -> tuple[DaemonSettings, TurnSettings]:
+    """The daemon's settings, and those of a turn whose caller brings none."""
+    config = parse_config(read_config(Inputs(), home.config_file), home.config_file)
+    values = config.values | parsing.from_environment(os.environ)
+    usual = TurnSettings(**parsing.only(parsing.TURN, values))
+    for label in filter(None, (usual.model, usual.fast_model, usual.fallback_model)):
+        providers.provider_of(label, config.providers)
+    return DaemonSettings(**parsing.only(parsing.DAEMON, values)), usual
+
+
+class Profiles:
+    def __init__(
+        self, home: Home, settings: DaemonSettings, database: Database, *, auto_started: bool
+    ) -> None:
+        self._home, self._settings, self._database = home, settings, database
+        self._env = {well_formed(name): well_formed(value) for name, value in os.environ.items()}
+        # A daemon that some shell happened to start must not lend that shell's choices to other shells.
+        self._lends_env = not auto_started
+        self._trust_changes = 0
+
+    def child_env(self) -> dict[str, str]:
+        """For Hotbed's own children, which get a turn's key with the turn."""
+        config = parse_config(read_config(Inputs(), self._home.config_file), self._home.config_file)
+        return _without_secrets(os.environ, config, _secrets(self._env, config))
+
+    async def set_trust(self, workspace: str, digest: str | None) -> None:
+        await self._database.write(save_trust(workspace, digest))
+        self._trust_changes += 1
+
+    async def resolve(self, session: Session, caller: Caller, *, after_restart: bool = False) -> Resolved:
+        last = session.resolved
+        if last and (last.settings, last.env) == (caller.settings, caller.env) and self._holds(last):
+            return last
+        return await self._resolve(session, caller, after_restart)
+
+    def _holds(self, resolved: Resolved) -> bool:
+        return resolved.trust_changes == self._trust_changes and not resolved.inputs.changed()
+
+    async def _resolve(self, session: Session, caller: Caller, after_restart: bool) -> Resolved:
+        inputs, warnings = Inputs(), list[str]()
+        config, trusted = self._config(session.row.workspace, inputs, warnings)
+        given = caller.env or {}
+        _check_variables(given)
+        whole = "PATH" in given and not after_restart  # a shell's environment, and not a few extra variables
+        env = (
+            given if whole and not self._lends_env else providers.layered(self._env, given, config.providers)
+        )
+        chosen = {"model": session.row.model, "permission_mode": session.row.permission_mode}
+        values = config.values | parsing.from_environment(env) | parsing.from_keys(chosen, "the session")
+        values |= parsing.from_keys(caller.settings, "the request")
+        warnings += self._daemon_wide_differences(values)
+        settings = TurnSettings(**parsing.only(parsing.TURN, values))
+        model = settings.model or providers.model_from_keys(env)
+        settings = structs.replace(settings, model=model or await _ollama_model(env))
+
+        def endpoint(label: str) -> Endpoint:
+            return providers.endpoint_for(label, env, config.providers, settings)
+
+        secrets = _secrets(self._env, config) | _secrets(env, config)
+        logs.conceal(secrets)
+        profile = Profile(
+            settings=settings,
+            model=endpoint(settings.model),
+            fast_model=endpoint(settings.fast_model) if settings.fast_model else None,
+            fallback_model=endpoint(settings.fallback_model) if settings.fallback_model else None,
+            hooks=config.hooks,
+            trusted=trusted,
+            secrets=tuple(sorted(secrets)),
+        )
+        tool_env = _without_secrets(given if whole else self._env | given, config, secrets)
+        storable = None if caller.env is None else _storable(given, config)
+        return Resolved(
+            profile,
+            tool_env,
+            warnings,
+            caller.settings,
+            caller.env,
+            inputs,
+            self._trust_changes,
+            storable,
+            not model,
+        )
+
+    def _config(self, workspace: str, inputs: Inputs, warnings: list[str]) -> tuple[Config, bool]:
+        config = parse_config(read_config(inputs, self._home.config_file), self._home.config_file)
+        path = workspace_config_file(workspace)
+        if path == self._home.config_file:
+            return config, self._database.trusted_digest(workspace) is not None
+        content = read_config(inputs, path)
+        if self._database.trusted_digest(workspace) == config_digest(content):
+            return config.under(parse_config(content, path)), True
+        if content is not None:
+            warnings.append(
+                f"{path} is new or has changed, and is ignored until you run `hotbed trust` there."
+            )
+        return config, False
+
+    def _daemon_wide_differences(self, values: parsing.Values) -> list[str]:
+        return [
+            f"{parsing.variable(name)} is {value!r} here, but the daemon started with "
+            f"{getattr(self._settings, name)!r}. Run `hotbed stop` so that the next one takes it."
+            for name, value in parsing.only(parsing.DAEMON, values).items()
+            if value != getattr(self._settings, name)
+        ]
+
+
+def _check_variables(env: Mapping[str, str]) -> None:
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise HotbedError("bad_request", f"{name!r} in `env` cannot be an environment variable.")
+
+
+def _secrets(env: Mapping[str, str], config: Config) -> set[str]:
+    values = {env.get(name, "").strip() for name in providers.secret_variables(config.providers)}
+    values |= {provider.api_key for provider in config.providers.values()}
+    return {value for value in values if len(value) >= _SHORTEST_SECRET}
+
+
+def _without_secrets(env: Mapping[str, str], config: Config, secrets: set[str]) -> dict[str, str]:
+    names = providers.secret_variables(config.providers)
+    return {
+        name: value
+        for name, value in env.items()
+        if name not in names and not any(secret in value for secret in secrets)
+    }
+
+
+def _storable(env: Mapping[str, str], config: Config) -> dict[str, str]:
+    urls = [provider.base_url_env for provider in (*providers.BUILT_IN.values(), *config.providers.values())]
+    plain = [name for name in urls if not set("@?") & set(env.get(name, ""))]
+    return {name: env[name] for name in (*_STORED_VARIABLES, *plain) if name in env}
+
+
+async def _ollama_model(env: Mapping[str, str]) -> str:
+    """The newest model that a local Ollama has, embedders aside."""
+    url = providers.base_url_of(providers.BUILT_IN["ollama"], env).removesuffix("/v1") + "/api/tags"
+    try:
+        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(total=2)) as response:
+            names = [model["name"] for model in (await response.json(content_type=None))["models"]]
+        return next(f"ollama/{name}" for name in names if "embed" not in name)
+    except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError, StopIteration):
+        raise HotbedError("no_model", providers.NO_MODEL) from None

@@ -1,0 +1,1 @@
+"""Runner processes: starting them, keeping them primed, and ending what they leave."""

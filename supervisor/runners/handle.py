@@ -1,0 +1,122 @@
+"""One runner process, as the supervisor holds it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Callable
+
+import msgspec
+import structlog
+
+from hotbed.processes.groups import signal_group
+from hotbed.protocol.channel import Channel
+from hotbed.protocol.frames import Answer, FromRunner, Launch, Log, Reaped, Relay, Spawned, ToRunner
+from supervisor.runners.children import Children
+from supervisor.runners.forking import ForkServer
+
+_decode = msgspec.json.Decoder(FromRunner).decode
+_LAST_WORDS_S = 0.25  # between its channel closing and its exit status arriving, in either order
+
+
+class Runner:
+    on_frame: Callable[[FromRunner], None]
+
+    def __init__(self, launch: Launch, children: Children, fork_server: ForkServer | None) -> None:
+        self.launch = launch
+        self.pid: int | None = None
+        self.has_tools = False
+        self.killed = False
+        self.log = structlog.get_logger()
+        self._children = children
+        self._loop = asyncio.get_running_loop()
+        self.gone: asyncio.Future[int | None] = (
+            self._loop.create_future()
+        )  # its exit status, if that is known
+        self._status: int | None = None
+        self._groups: set[int] = set()
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+            near, far = socket.socketpair()
+            ours.enter_context(near)
+            theirs.enter_context(far)
+            lifeline, self._lifeline = os.pipe()
+            ours.callback(os.close, self._lifeline)
+            theirs.callback(os.close, lifeline)
+            descriptors = (far.fileno(), lifeline)
+            self.forked = fork_server is not None and fork_server.fork(launch, descriptors, self._on_start)
+            if not self.forked:
+                argument = msgspec.json.encode(launch).decode()
+                self._on_start(*children.spawn("runner", argument, descriptors=descriptors))
+            ours.pop_all()
+        self.channel = Channel(near, self._receive, self._on_channel_closed)
+
+    def send(self, frame: ToRunner) -> None:
+        self.channel.send(frame)
+        self.channel.flush()
+
+    def kill(self) -> None:
+        self.killed = True
+        if self.pid is not None and self._status is None and not self.gone.done():
+            # The group holds a child host too, but exists only once the runner has called setsid.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+            signal_group(self.pid)
+        self.channel.close()
+
+    def _on_start(self, pid: int, exited: asyncio.Future[int]) -> None:
+        self.pid = pid
+        exited.add_done_callback(self._on_exit)
+        self._children.ledger.add(pid)
+        if self.killed:
+            self.kill()
+
+    def _receive(self, line: bytes) -> None:
+        try:
+            frame = _decode(line)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            self.log.error("bad_frame_skipped", error=str(error))
+            return
+        match frame:
+            case Relay():
+                self.on_frame(frame)
+            case Spawned():
+                self.has_tools = True
+                self._groups.add(frame.pid)
+                self._children.ledger.add(frame.pid)
+                if frame.ticket:
+                    self.send(Answer(frame.ticket))
+            case Reaped():
+                self._groups.discard(frame.pid)
+                self._children.ledger.forget(frame.pid)
+            case Log():
+                getattr(self.log, frame.level)(frame.event, **frame.fields)
+            case _:
+                self.on_frame(frame)
+
+    def _on_channel_closed(self) -> None:
+        self._settle_soon(at_once=self._status is not None)
+
+    def _on_exit(self, exited: asyncio.Future[int]) -> None:
+        self._status = exited.result()
+        assert self.pid is not None
+        self._children.ledger.forget(self.pid)
+        # A clean exit has nothing to hurry for, and its last frames may still be waiting to be read.
+        if self._status != 0 or self.channel.closed:
+            self._settle_soon(at_once=self.channel.closed)
+
+    def _settle_soon(self, *, at_once: bool) -> None:
+        self._loop.call_later(0 if at_once else _LAST_WORDS_S, self._settle)
+
+    def _settle(self) -> None:
+        if self.gone.done():
+            return
+        asked = self.killed
+        self.kill()
+        self.killed = asked
+        os.close(self._lifeline)
+        for pid in self._groups:
+            self._children.ledger.end(pid)
+        if self.has_tools and self._status != 0:
+            self._children.end_orphans()
+        self.gone.set_result(self._status)

@@ -1,0 +1,72 @@
+"""Rebuilds what the database knows about a log from the log itself. Blocking, and streaming."""
+
+import msgspec
+
+from cache.log import Position, Record, read_frames
+from hotbed.protocol.context import CONTEXT_TYPES
+from hotbed.protocol.events import TERMINAL
+from hotbed.protocol.records import Compaction, Events, StepKey, UserMessage, text_of
+from supervisor.store.rows import SessionRow, State, TurnRow
+
+_decode_key = msgspec.json.Decoder(StepKey).decode
+_decode_events = msgspec.json.Decoder(Events).decode
+
+
+def title_from(prompt: str) -> str:
+    return " ".join(prompt[:200].split())[:80]
+
+
+class Survey:
+    """What a log says from `start` on."""
+
+    def __init__(self, path: str, session_id: str, start: Position | None = None) -> None:
+        self.live = self.end = start
+        self.turns: dict[str, TurnRow] = {}
+        self.title = ""
+        self._session_id = session_id
+        self._steps: dict[StepKey, Position] = {}
+        for frame in read_frames(path, start):
+            for record in frame.records:
+                self._note(record, frame.start)
+            self.end = frame.end
+
+    def update(self, row: SessionRow) -> None:
+        """For a survey of the whole log."""
+        row.live_offset, row.live_seq = (self.live.offset, self.live.seq) if self.live else (0, 0)
+        row.end_offset, row.end_seq = (self.end.offset, self.end.seq) if self.end else (0, 0)
+        row.title, row.turns = row.title or self.title, len(self.turns)
+        row.updated_at = max(row.updated_at, row.created_at, *(t.created_at for t in self.turns.values()))
+
+    def _note(self, record: Record, at: Position) -> None:
+        if record.type == "events":
+            self._note_events(_decode_events(record.line), at)
+        elif record.type == "compaction":
+            first_kept = msgspec.json.decode(record.line, type=Compaction).first_kept
+            self.live = live = self._steps.get(first_kept, self.live)
+            self._steps = {key: at for key, at in self._steps.items() if not live or at.seq >= live.seq}
+        elif record.type in CONTEXT_TYPES:
+            key = _decode_key(record.line)
+            self._steps.setdefault(key, at)
+            self._turn(key.input_id, at)
+            if record.type == "user" and not self.title:
+                self.title = title_from(text_of(msgspec.json.decode(record.line, type=UserMessage).content))
+
+    def _note_events(self, stored: Events, at: Position) -> None:
+        turn = self._turn(stored.input_id, at)
+        for event in stored.events:
+            turn.created_at = turn.created_at or event.timestamp
+            if event.event_type == "input_stored":
+                turn.idempotency_key = event.payload.get("idempotency_key")
+            elif event.event_type == "session_titled":
+                self.title = event.payload["title"]
+            elif event.event_type in TERMINAL:
+                turn.state, turn.terminal = State.DONE, msgspec.json.encode(event)
+        if turn.terminal is None:
+            turn.state = State.RUNNING
+
+    def _turn(self, input_id: str, at: Position) -> TurnRow:
+        if input_id not in self.turns:
+            self.turns[input_id] = TurnRow(
+                self._session_id, input_id, "", State.DONE, log_offset=at.offset, log_seq=at.seq
+            )
+        return self.turns[input_id]

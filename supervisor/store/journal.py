@@ -1,0 +1,67 @@
+"""One log as the event loop writes it: appends are ordered, grouped and synced in a worker thread."""
+
+import asyncio
+from typing import NamedTuple
+
+from cache.log import LogWriter, Position
+from supervisor.store.group_commit import GroupCommit
+
+
+class _Entry(NamedTuple):
+    record: bytes
+    retry: bool
+
+
+class Journal:
+    def __init__(self, path: str, header: dict[str, object], known_end: Position | None) -> None:
+        self.path = path
+        self.end = known_end  # of what is on disk; None before the file exists
+        self.pending_bytes = 0
+        self.set_aside: list[str] = []  # torn tails, until someone has reported them
+        self.was_cut = False  # it was found to end earlier than it did, until someone has indexed it again
+        self._header = header
+        self._writer: LogWriter | None = None
+        self._unwritten: list[_Entry] = []
+        self._commits = GroupCommit(self._write)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the file holds all that was appended, and nothing else."""
+        if self._writer is None or self._unwritten or self.was_cut or not self._commits.idle:
+            return False
+        return self._writer.is_current()
+
+    def append(self, record: bytes, *, retry: bool = True) -> asyncio.Future[None]:
+        """A record that fails to reach the disk goes out with the next write, unless `retry` is off."""
+        self.pending_bytes += len(record)
+        written = self._commits.submit(_Entry(record, retry))
+        written.add_done_callback(lambda _: self._forget(len(record)))
+        return written
+
+    def sync(self) -> asyncio.Future[None]:
+        """Opens the log if need be. Raises OSError or LogError."""
+        return asyncio.shield(self._commits.submit())
+
+    def forget_file(self) -> None:
+        """After a repair: nothing is known about the file any more."""
+        self._writer = self.end = None
+
+    def _forget(self, size: int) -> None:
+        self.pending_bytes -= size
+
+    def _write(self, entries: list[_Entry]) -> None:
+        entries = self._unwritten + entries
+        self._unwritten = [entry for entry in entries if entry.retry]
+        if self._writer is None or not self._writer.is_current():
+            self._writer = self._open()
+        self.end = self._writer.append([entry.record for entry in entries])
+        self._unwritten = []
+
+    def _open(self) -> LogWriter:
+        writer = LogWriter.open(self.path, self._header, known=self.end)
+        if writer.set_aside:
+            self.set_aside.append(str(writer.set_aside))
+        if self.end and writer.end.offset < self.end.offset:
+            self.was_cut = True
+        self.end = writer.end
+        return writer

@@ -1,0 +1,58 @@
+"""The database's rows. Fields are in the order of their columns."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from cache.log import Position
+from hotbed.settings.declared import PermissionMode
+
+
+def position(offset: int, seq: int) -> Position | None:
+    """An offset of 0 stands for the top of a log."""
+    return Position(offset, seq) if offset else None
+
+
+class SessionRow(Struct):
+    session_id: str
+    workspace: str
+    created_at: str
+    updated_at: str = ""
+    model: str | None = None
+    permission_mode: PermissionMode | None = None
+    forked_from: str | None = None
+    title: str = ""
+    turns: int = 0
+    # The index into the log: where its live context starts, and where it was last known to end.
+    live_offset: int = 0
+    live_seq: int = 0
+    end_offset: int = 0
+    end_seq: int = 0
+
+    def header(self) -> dict[str, object]:
+        """What never changes, and so heads the log."""
+        names = ("session_id", "workspace", "created_at", "model", "permission_mode", "forked_from")
+        return {name: getattr(self, name) for name in names}
+
+    def public(self) -> dict[str, object]:
+        return {**self.header(), "updated_at": self.updated_at, "title": self.title, "turns": self.turns}
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+
+
+class TurnRow(Struct):
+    session_id: str
+    input_id: str
+    created_at: str
+    state: str = State.QUEUED
+    aside: bool = False
+    idempotency_key: str | None = None
+    request: bytes | None = None  # until the log has the prompt
+    log_offset: int = 0  # none of its records lies before this
+    log_seq: int = 0
+    terminal: bytes | None = None  # its last event, for when the log cannot give it
+    ttft: str | None = None

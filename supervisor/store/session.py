@@ -1,0 +1,107 @@
+"""A session that is in use."""
+
+import asyncio
+import os
+from typing import TYPE_CHECKING
+
+import structlog
+
+from cache.log import LogError, NewerFormat
+from hotbed.errors import HotbedError
+from hotbed.protocol.frames import LiveRange
+from hotbed.protocol.records import Compaction
+from supervisor.store.database import Database, Statement, locate_turn, save_session
+from supervisor.store.index import Survey
+from supervisor.store.journal import Journal
+from supervisor.store.rows import SessionRow, position
+
+if TYPE_CHECKING:
+    from supervisor.profiles import Resolved
+    from supervisor.turns.session_stream import Watcher
+    from supervisor.turns.turn import Turn
+
+log = structlog.get_logger()
+
+
+def storage_failure(error: BaseException, session_id: str) -> HotbedError:
+    if isinstance(error, NewerFormat):
+        return HotbedError("newer_format", f"{error}.")
+    if isinstance(error, LogError):
+        advice = f"`hotbed sessions verify {session_id} --repair` recovers what is whole."
+        return HotbedError("session_damaged", f"The session's log is damaged: {error}. {advice}")
+    return HotbedError("storage_failed", f"Cannot write to disk: {error}. Check free space and permissions.")
+
+
+class Session:
+    def __init__(self, row: SessionRow, path: str, database: Database, *, is_new: bool = False) -> None:
+        self.id, self.row = row.session_id, row
+        self.journal = Journal(path, row.header(), position(row.end_offset, row.end_seq))
+        self.asides = Journal(os.path.join(os.path.dirname(path), "asides.zstd"), row.header(), None)
+        self.revision = 0  # changes whenever the live context may have
+        self.turns: dict[str, Turn] = {}  # until each is stored as done and its runner has gone
+        self.watchers: set[Watcher] = set()
+        self.resolved: Resolved | None = None  # what its last caller asked for, to prime with
+        self.compacting = asyncio.Lock()
+        self.last_compaction: Compaction | None = None
+        self.maintenance = asyncio.Lock()
+        self.deleted = False
+        self._database = database
+        self._is_new = is_new
+
+    @property
+    def ready(self) -> bool:
+        """Whether `live_range` can be trusted without opening the log."""
+        if self.maintenance.locked() or self.deleted:
+            return False
+        return (self._is_new and not self.row.turns) or self.journal.settled
+
+    def live_range(self) -> LiveRange | None:
+        end = self.journal.end
+        return (
+            LiveRange(self.journal.path, self.row.live_offset, self.row.live_seq, end.offset) if end else None
+        )
+
+    async def open(self) -> None:
+        """Raises HotbedError if the log cannot be read or written."""
+        async with self.maintenance:
+            if self.deleted:
+                raise HotbedError("session_not_found", f"The session {self.id} has been removed.")
+            if self.row.end_offset and not os.path.exists(self.journal.path):
+                advice = f"Restore it, or run `hotbed sessions rm {self.id}`."
+                raise HotbedError("session_damaged", f"The log {self.journal.path} is missing. {advice}")
+            try:
+                before = self.journal.end
+                await self.journal.sync()
+                if self.journal.was_cut:
+                    await self.reindex()
+            except (OSError, LogError) as error:
+                raise storage_failure(error, self.id) from None
+            if self.journal.end != before:
+                self.revision += 1
+
+    def take_warnings(self) -> list[str]:
+        torn, self.journal.set_aside = self.journal.set_aside, []
+        for path in torn:
+            log.warning("torn_tail_set_aside", session_id=self.id, path=path)
+        return [f"The session's log ended in a partial write, which was moved to {path}." for path in torn]
+
+    async def reindex(self) -> None:
+        survey = await asyncio.to_thread(Survey, self.journal.path, self.id)
+        survey.update(self.row)
+        self.journal.was_cut, self.last_compaction = False, None
+        self.revision += 1
+        await self._database.write(save_session(self.row), *map(locate_turn, survey.turns.values()))
+
+    async def advance_to(self, compaction: Compaction) -> None:
+        """Once that record is in the log."""
+        self.last_compaction = compaction
+        self.revision += 1
+        start = position(self.row.live_offset, self.row.live_seq)
+        if live := (await asyncio.to_thread(Survey, self.journal.path, self.id, start)).live:
+            self.row.live_offset, self.row.live_seq = live.offset, live.seq
+        await self._database.write(self.saved())
+
+    def saved(self) -> Statement:
+        if (end := self.journal.end) and not self.journal.was_cut:
+            self.row.end_offset, self.row.end_seq = end.offset, end.seq
+        return save_session(self.row)

@@ -1,0 +1,1 @@
+"""Logs, `[ttft]` lines and the status document."""

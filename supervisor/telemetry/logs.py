@@ -1,0 +1,116 @@
+"""`[ttft]` lines on stdout, structlog on stderr, and both in a rotated file. None can stall a turn."""
+
+import contextlib
+import logging
+import logging.handlers
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, TextIO
+
+import structlog
+from structlog.typing import EventDict
+
+_FILE_BYTES, _OLD_FILES = 10 << 20, 3
+_BACKLOG_LINES = 10_000
+_SECRETS_KEPT = 256
+
+
+class _Sink:
+    """Writes in a thread of its own, and drops lines once the reader is far behind."""
+
+    def __init__(self, write: Callable[[str], object]) -> None:
+        self.dropped = 0
+        self._write = write
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._drain, daemon=True)
+        self._thread.start()
+
+    def put(self, line: str) -> None:
+        if self._lines.qsize() < _BACKLOG_LINES:
+            self._lines.put(line)
+        else:
+            self.dropped += 1
+
+    def close(self) -> None:
+        self._lines.put(None)
+        self._thread.join(timeout=1)
+
+    def _drain(self) -> None:
+        while (line := self._lines.get()) is not None:
+            with contextlib.suppress(OSError):
+                self._write(line)
+
+
+_sinks: dict[str, _Sink] = {}
+_secrets: dict[str, None] = {}
+
+
+def configure(path: str) -> None:
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    logging.raiseExceptions = False  # a full disk is reported by the turn that meets it
+    file = logging.handlers.RotatingFileHandler(path, "a", _FILE_BYTES, _OLD_FILES, "utf-8")
+    _sinks["file"] = _Sink(lambda line: file.emit(logging.makeLogRecord({"msg": line})))
+    _sinks["stdout"], _sinks["stderr"] = _Sink(_writer(sys.stdout)), _Sink(_writer(sys.stderr))
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.format_exc_info,
+            _Output(),
+        ],
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(handlers=[_FromLibraries()], level=logging.WARNING)
+
+
+def conceal(secrets: Iterable[str]) -> None:
+    _secrets.update(dict.fromkeys(secrets))
+    while len(_secrets) > _SECRETS_KEPT:
+        del _secrets[next(iter(_secrets))]
+
+
+def print_line(line: str) -> None:
+    _sinks["stdout"].put(line)
+    _sinks["file"].put(line)
+
+
+def dropped_lines() -> int:
+    return sum(sink.dropped for sink in _sinks.values())
+
+
+def close() -> None:
+    for sink in _sinks.values():
+        sink.close()
+
+
+def _writer(stream: TextIO) -> Callable[[str], object]:
+    # Not the stream itself: a thread blocked inside it would hold its lock when the interpreter exits.
+    raw = open(stream.fileno(), "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
+    return lambda line: raw.write(line + "\n")
+
+
+class _Output:
+    def __init__(self) -> None:
+        self._json = structlog.processors.JSONRenderer()
+        self._console = structlog.dev.ConsoleRenderer(repr_native_str=True) if sys.stderr.isatty() else None
+
+    def __call__(self, logger: Any, method: str, event: EventDict) -> str:
+        event = {key: _concealed(value) if isinstance(value, str) else value for key, value in event.items()}
+        line = str(self._json(logger, method, event))
+        _sinks["file"].put(line)
+        _sinks["stderr"].put(self._console(logger, method, event) if self._console else line)
+        raise structlog.DropEvent
+
+
+def _concealed(text: str) -> str:
+    for secret in tuple(_secrets):
+        text = text.replace(secret, "[redacted]")
+    return text
+
+
+class _FromLibraries(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        structlog.get_logger().log(record.levelno, record.getMessage(), exc_info=record.exc_info)

@@ -1,0 +1,62 @@
+"""The status document, for `/v1/status` and `HB_STATUS_FILE`."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import msgspec
+import structlog
+
+import hotbed
+from hotbed.processes.programs import build_id
+from hotbed.protocol.events import now
+from hotbed.settings.home import Home
+from supervisor.telemetry import logs
+from supervisor.turns.services import Services
+
+log = structlog.get_logger()
+HEARTBEAT_S = 1.0
+
+
+class Status:
+    def __init__(self, home: Home, services: Services) -> None:
+        self._home, self._services = home, services
+        self._started_at = now()
+
+    def document(self) -> dict[str, object]:
+        services, queue = self._services, self._services.queue
+        return {
+            "pid": os.getpid(),
+            "version": hotbed.__version__,
+            "build": build_id(),
+            "state": "stopping" if queue.stopped else "ready" if services.pool.warm else "warming",
+            "started_at": self._started_at,
+            "heartbeat": now(),
+            "home": self._home.state,
+            "queue": {"running": len(queue.running), "waiting": queue.waiting},
+            "pool": services.pool.status(),
+            "session_cache": services.reader.counters(),
+            "dropped_log_lines": logs.dropped_lines(),
+            "settings": services.settings,
+        }
+
+    async def keep_in_file(self, path: str) -> None:
+        failing = False
+        while True:
+            try:
+                await asyncio.to_thread(_replace, Path(path), msgspec.json.encode(self.document()))
+                failing = False
+            except OSError as error:
+                if not failing:
+                    log.warning("status_file_not_written", path=path, error=str(error))
+                failing = True
+            await asyncio.sleep(HEARTBEAT_S)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.draft")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft.unlink(missing_ok=True)
+    with draft.open("xb") as file:  # never through a link that someone left in a shared folder
+        file.write(content + b"\n")
+    draft.replace(path)

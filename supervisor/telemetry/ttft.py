@@ -1,0 +1,91 @@
+"""A turn's timings, and the `[ttft]` line that reports them."""
+
+import json
+
+from msgspec import Struct
+
+from hotbed.protocol.frames import Stages, Timed
+from hotbed.protocol.records import StoredEvent
+
+_STAGES = ("queue", "ts_runner_load", "bootstrap", "harness_load", "session_setup", "model_ttft", "relay")
+_EXIT = {"success": 0, "limit": 0, "cancelled": 130, "failed": 1}
+
+
+class Timing(Struct):
+    """Nanoseconds on the monotonic clock, which all processes share."""
+
+    received_ns: int
+    stages: Stages = {}
+    harness: Timed | None = None
+    delivered_ns: int = 0  # when the first output was written to a client, or published if none listened
+    first_output: int = 0  # that event's sequence
+    written: bool = False
+    start: str = ""
+    miss: str = ""
+    in_process: bool | None = None
+    scripted: bool = False
+    compaction_failed: str = ""
+
+    def mark_written(self, at_ns: int) -> None:
+        if not self.written:
+            self.written, self.delivered_ns = True, at_ns
+
+    def all_stages(self) -> Stages:
+        stages = self.stages | (self.harness.stages if self.harness else {})
+        if self.delivered_ns and self.harness and self.harness.output_ns:
+            stages["relay"] = self.delivered_ns - self.harness.output_ns
+        return {name: stages[name] for name in _STAGES if name in stages}
+
+    def total_ns(self) -> int | None:
+        return self.delivered_ns - self.received_ns if self.delivered_ns else None
+
+
+def status_of(terminal: StoredEvent) -> str:
+    return str(terminal.payload.get("status", "failed"))
+
+
+def ttft_line(session_id: str, input_id: str, timing: Timing, terminal: StoredEvent) -> str:
+    stages, total, harness = timing.all_stages(), timing.total_ns(), timing.harness or Timed({})
+    usage, status = harness.usage, status_of(terminal)
+    fields: dict[str, object] = {
+        "session": session_id,
+        "exit": _EXIT[status],
+        "ts_runner_load_ms": _ms(stages.get("ts_runner_load")),
+        "bootstrap_ms": _ms(stages.get("bootstrap")),
+        "harness_load_ms": _ms(stages.get("harness_load")),
+        "in_process": None if timing.in_process is None else str(timing.in_process).lower(),
+        "session_setup_ms": _ms(stages.get("session_setup")),
+        "model_ttft_ms": _ms(stages.get("model_ttft")),
+        "total_ttft_ms": _ms(total),
+        "input_tokens": usage.input_tokens if usage else None,
+        "cache_read": usage.cache_read if usage else None,
+    }
+    if usage and usage.input_tokens:
+        fields["cache_hit"] = f"{round(100 * usage.cache_read / usage.input_tokens)}%"
+    if harness.setup:
+        largest_first = sorted(harness.setup.items(), key=lambda item: -item[1])
+        fields["setup"] = _listed({name: _ms(ns) for name, ns in largest_first})
+    if timing.compaction_failed:
+        fields["compaction_failed"] = json.dumps(timing.compaction_failed[:200].replace('"', "'"))
+    micros = {name: ns // 1000 for name, ns in stages.items()}
+    overhead = total // 1000 - micros["model_ttft"] if total and "model_ttft" in micros else None
+    if total:
+        micros["unattributed"] = total // 1000 - sum(micros.values())
+    fields |= {"input": input_id, "status": status, "start": timing.start or None, "overhead_us": overhead}
+    fields["stages_us"] = _listed(micros)
+    extras = {
+        "miss": timing.miss,
+        "failure": terminal.payload.get("type"),
+        "hooks_ms": harness.hooks_ns and str(_ms(harness.hooks_ns)),
+        "scripted": timing.scripted and "true",
+    }
+    fields |= {key: value for key, value in extras.items() if value}
+    return "[ttft] " + " ".join(f"{key}={'n/a' if value is None else value}" for key, value in fields.items())
+
+
+def _ms(ns: int | None) -> int | None:
+    return None if ns is None else round(ns / 1e6)
+
+
+def _listed(values: dict[str, int] | dict[str, int | None]) -> str:
+    return "[" + ",".join(f"{name}={value}" for name, value in values.items()) + "]"

@@ -1,0 +1,61 @@
+"""One compaction at a time in a session, and none on a stale boundary."""
+
+import asyncio
+import contextlib
+
+import msgspec
+
+from hotbed.errors import HotbedError
+from hotbed.protocol.frames import ClaimCompaction
+from hotbed.protocol.records import Compaction
+from supervisor.store.session import Session, storage_failure
+from supervisor.turns.transcript import STORAGE_ERRORS, Transcript
+
+
+class CompactionClaim:
+    """One runner's hold on its session's right to compact."""
+
+    def __init__(self, session: Session, transcript: Transcript) -> None:
+        self._session, self._transcript = session, transcript
+        self._held = False
+        self._landing: asyncio.Task[None] | None = None
+
+    async def claim(self, request: ClaimCompaction) -> tuple[str, Compaction | None]:
+        """Returns a refusal, or else any compaction that the runner has not seen and must build on."""
+        session = self._session
+        if not request.wait and (session.compacting.locked() or self._newer_than(request.base)):
+            return "Another compaction got there first.", None
+        await session.compacting.acquire()
+        self._held = True
+        return "", self._newer_than(request.base)
+
+    async def settle(self, compaction: Compaction | None) -> str:
+        """Store the compaction, if there is one, and give up the claim. Returns a refusal."""
+        if compaction is None:
+            await self.close()
+            return ""
+        if not self._held or self._newer_than(compaction.base):
+            return "It builds on a boundary that is no longer the latest."
+        self._landing = asyncio.create_task(self._land(compaction))
+        await asyncio.shield(self._landing)
+        return ""
+
+    async def close(self) -> None:
+        if self._landing is not None:
+            with contextlib.suppress(HotbedError):
+                await asyncio.shield(self._landing)
+        if self._held:
+            self._held = False
+            self._session.compacting.release()
+
+    async def _land(self, compaction: Compaction) -> None:
+        self._transcript.write()
+        try:
+            await asyncio.shield(self._session.journal.append(msgspec.json.encode(compaction), retry=False))
+            await self._session.advance_to(compaction)
+        except STORAGE_ERRORS as error:
+            raise storage_failure(error, self._session.id) from None
+
+    def _newer_than(self, base: int) -> Compaction | None:
+        latest = self._session.last_compaction
+        return latest if latest is not None and latest.base >= base else None

@@ -1,0 +1,55 @@
+"""A turn's questions to a person, and who is there to answer them."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+
+UNDECLARED_WAIT_S = 60  # a client that has not said whether it answers may well be a script
+NOBODY = "nobody is there to approve it."
+
+
+class Permissions:
+    def __init__(self) -> None:
+        self.listeners = Counter[bool | None]()  # by their `can_answer`
+        self.pending: dict[str, asyncio.Future[str]] = {}
+
+    @property
+    def answerable(self) -> bool:
+        return bool(self.listeners[True] or self.listeners[None])
+
+    @contextlib.contextmanager
+    def listening(self, can_answer: bool | None) -> Iterator[None]:
+        self.listeners[can_answer] += 1
+        try:
+            yield
+        finally:
+            self.listeners[can_answer] -= 1
+            if not self.answerable:
+                for request_id in list(self.pending):
+                    self._settle(request_id, NOBODY)
+
+    def open(self, request_id: str) -> asyncio.Future[str]:
+        """Resolves to the reason for a refusal, or to nothing."""
+        loop = asyncio.get_running_loop()
+        refusal = self.pending[request_id] = loop.create_future()
+        if not self.answerable:
+            self._settle(request_id, NOBODY)
+        else:
+            timer = loop.call_later(UNDECLARED_WAIT_S, self._give_up, request_id)
+            refusal.add_done_callback(lambda _: timer.cancel())
+        return refusal
+
+    def answer(self, request_id: str, *, allow: bool) -> bool:
+        """Returns whether that request was waiting."""
+        waiting = request_id in self.pending
+        self._settle(request_id, "" if allow else "the user said no.")
+        return waiting
+
+    def _give_up(self, request_id: str) -> None:
+        if not self.listeners[True]:
+            self._settle(request_id, f"nobody answered within {UNDECLARED_WAIT_S} s.")
+
+    def _settle(self, request_id: str, refusal: str) -> None:
+        if (waiting := self.pending.pop(request_id, None)) and not waiting.done():
+            waiting.set_result(refusal)

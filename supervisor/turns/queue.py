@@ -1,0 +1,73 @@
+"""Which turn runs next: one at a time in each session, sessions in rotation, and a limit over all."""
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from hotbed.errors import HotbedError
+from hotbed.settings.declared import DaemonSettings
+
+if TYPE_CHECKING:
+    from supervisor.turns.turn import Turn
+
+QUEUED_BYTES_LIMIT = 1 << 30
+
+
+class Queue:
+    def __init__(self, settings: DaemonSettings) -> None:
+        self._settings = settings
+        self.running: set[Turn] = set()
+        self.waiting = 0
+        self.stopped = False
+        self._waiting_bytes = 0
+        self._lanes: dict[
+            str, deque[Turn]
+        ] = {}  # the waiting turns of each session that has any, or is running
+        self._free_lanes: deque[str] = deque()
+
+    def require_room(self) -> None:
+        if self.stopped:
+            raise HotbedError(
+                "shutting_down", "The daemon is shutting down. Try again once it has restarted."
+            )
+        if self.waiting >= self._settings.queue_max or self._waiting_bytes > QUEUED_BYTES_LIMIT:
+            raise HotbedError(
+                "queue_full", f"{self.waiting} turns are waiting, which fills the queue (HB_QUEUE_MAX)."
+            )
+
+    def add(self, turn: "Turn") -> None:
+        if turn.lane not in self._lanes:
+            self._lanes[turn.lane] = deque()
+            self._free_lanes.append(turn.lane)
+        self._lanes[turn.lane].append(turn)
+        self._count(turn, 1)
+        self._start_what_may()
+
+    def leave(self, turn: "Turn") -> None:
+        if turn in self.running:
+            self.running.remove(turn)
+            self._free_lanes.append(turn.lane)
+            if not self._lanes[turn.lane]:
+                del self._lanes[self._free_lanes.pop()]
+            self._start_what_may()
+        elif turn in self._lanes.get(turn.lane, ()):
+            self._lanes[turn.lane].remove(turn)
+            self._count(turn, -1)
+
+    def _count(self, turn: "Turn", change: int) -> None:
+        self.waiting += change
+        self._waiting_bytes += change * turn.size
+
+    def _start_what_may(self) -> None:
+        while (
+            self._free_lanes
+            and len(self.running) < self._settings.queue_worker_concurrency
+            and not self.stopped
+        ):
+            lane = self._free_lanes.popleft()
+            if not self._lanes[lane]:  # its turns were cancelled while they waited
+                del self._lanes[lane]
+                continue
+            turn = self._lanes[lane].popleft()
+            self._count(turn, -1)
+            self.running.add(turn)
+            turn.start()

@@ -1,0 +1,110 @@
+"""Reading a turn back: its events from any point on, and what became of its calls."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterator
+
+import msgspec
+import structlog
+
+from cache.log import Frame, LogError, Position, read_frames
+from hotbed.protocol.context import CONTEXT_TYPES, Fold, call_outcomes, decode_record
+from hotbed.protocol.events import TERMINAL
+from hotbed.protocol.records import Compaction, ContextRecord, Events, StoredEvent, UserMessage
+from supervisor.store.rows import TurnRow, position
+from supervisor.turns.feed import Encoded, Feed, encoded
+
+log = structlog.get_logger()
+_decode_events = msgspec.json.Decoder(Events).decode
+_PAGE_BYTES = 256 << 10
+
+
+def _frames(path: str, start: Position | None) -> Iterator[Frame]:
+    return read_frames(path, start) if os.path.exists(path) else iter(())
+
+
+def _events_in(frame: Frame, input_id: str) -> Iterator[StoredEvent]:
+    for record in frame.records:
+        if record.type == "events" and (stored := _decode_events(record.line)).input_id == input_id:
+            yield from stored.events
+
+
+def _page(
+    path: str, row: TurnRow, start: Position | None, after: int
+) -> tuple[list[Encoded], Position | None]:
+    page: list[Encoded] = []
+    size = 0
+    for frame in _frames(path, start):
+        start = frame.end
+        for event in _events_in(frame, row.input_id):
+            if event.sequence > after:
+                page.append(encoded(row.session_id, row.input_id, event))
+                size += len(page[-1].json)
+            if event.event_type in TERMINAL:
+                return page, start
+        if size > _PAGE_BYTES:
+            break
+    return page, start
+
+
+async def follow(path: str, row: TurnRow, feed: Feed, after: int) -> AsyncIterator[list[Encoded]]:
+    """Batches of the events after that sequence, ending with the terminal one."""
+    read_to: Position | None = None
+    while not 0 < feed.ended_at <= after:
+        if after + 1 >= feed.first:
+            batch = feed.since(after)
+        else:
+            first = feed.first
+            start = read_to or position(row.log_offset, row.log_seq)
+            try:
+                batch, read_to = await asyncio.to_thread(_page, path, row, start, after)
+            except (LogError, OSError) as error:
+                log.warning("events_not_replayed", session_id=row.session_id, error=str(error))
+                batch = []
+            if not batch:  # lost in a crash or to damage; the jump in the sequence shows it
+                after = first - 1
+                continue
+        if batch:
+            after = batch[-1].sequence
+            yield batch
+        else:
+            await feed.changed()
+
+
+def finished_feed(row: TurnRow) -> Feed:
+    """The database keeps the terminal event, so that a stream ends properly whatever the log's state."""
+    feed = Feed(row.session_id, row.input_id)
+    lost = StoredEvent(
+        1, "run_failed", row.created_at, {"type": "interrupted", "message": "Its end was not stored."}
+    )
+    terminal = msgspec.json.decode(row.terminal, type=StoredEvent) if row.terminal else None
+    feed.skip_to(terminal.sequence - 1 if terminal else SEQUENCE_JUMP)
+    feed.publish(terminal or msgspec.structs.replace(lost, sequence=SEQUENCE_JUMP + 1), logged=True)
+    return feed
+
+
+# More than can be sent and not yet logged: a runner is paused long before that.
+SEQUENCE_JUMP = 1_000_000
+
+
+class Remains:
+    """What the log holds of a turn. Blocking."""
+
+    def __init__(self, path: str, row: TurnRow) -> None:
+        self.has_prompt = self.acknowledged = False
+        self.last_sequence = 0
+        self.terminal: StoredEvent | None = None
+        self.calls = call_outcomes(Fold(self._records(path, row)).drafts())
+
+    def _records(self, path: str, row: TurnRow) -> Iterator[ContextRecord]:
+        for frame in _frames(path, position(row.log_offset, row.log_seq)):
+            for event in _events_in(frame, row.input_id):
+                self.last_sequence = event.sequence
+                self.acknowledged |= event.event_type == "input_stored"
+                if event.event_type in TERMINAL:
+                    self.terminal = event
+            for line in (record.line for record in frame.records if record.type in CONTEXT_TYPES):
+                record = decode_record(line)
+                if record.input_id == row.input_id and not isinstance(record, Compaction):
+                    self.has_prompt |= isinstance(record, UserMessage)
+                    yield record

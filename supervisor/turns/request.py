@@ -1,0 +1,38 @@
+"""A prompt as the queue stores it. Secrets stay in memory, so it holds only a digest of them."""
+
+import msgspec
+from msgspec import Struct
+
+from hotbed.errors import HotbedError
+from hotbed.protocol.api import Caller
+from hotbed.protocol.records import Content
+from supervisor.profiles import Profiles, Resolved
+from supervisor.store.session import Session
+
+
+class StoredRequest(Struct, omit_defaults=True):
+    content: Content = ()
+    settings: dict[str, object] = {}
+    env: dict[str, str] | None = None
+    credentials: str = ""
+
+    @classmethod
+    def of(cls, content: Content, resolved: Resolved) -> "StoredRequest":
+        settings = msgspec.structs.asdict(resolved.profile.settings)
+        return cls(content, settings, resolved.storable_env, resolved.credentials())
+
+    async def resolve(self, session: Session, profiles: Profiles) -> Resolved:
+        """After a restart: the same server and key as the caller had, or a clear failure."""
+        try:
+            resolved = await profiles.resolve(
+                session, Caller(settings=self.settings, env=self.env), after_restart=True
+            )
+            if resolved.credentials() == self.credentials:
+                return resolved
+        except HotbedError as error:
+            if error.type != "no_key":
+                raise
+        raise HotbedError(
+            "credentials_lost",
+            "The daemon restarted before this turn ran, and no longer has the key it was sent with. Send it again.",
+        )

@@ -1,0 +1,266 @@
+"""A turn on its runner: send the request, take what comes up, and notice when nothing does."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from time import monotonic_ns
+from typing import TYPE_CHECKING
+
+import structlog
+from msgspec.structs import replace
+
+from hotbed.errors import HotbedError
+from hotbed.processes.reaper import describe_exit
+from hotbed.protocol import frames
+from hotbed.protocol.events import MODEL_OUTPUT, TERMINAL, Event
+from hotbed.protocol.frames import Answer, Begin, FromRunner
+from supervisor.profiles import Resolved
+from supervisor.runners.pool import Claim
+from supervisor.store.sessions import new_id
+from supervisor.turns.compactions import CompactionClaim
+from supervisor.turns.watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from supervisor.turns.turn import Turn
+
+log = structlog.get_logger()
+_CANCEL_WAIT_S = 2.0
+_AFTERMATH_LIMIT_S = 900.0
+_UNWRITTEN_LIMIT = 4 << 20  # past this the runner is not read until the disk has caught up
+
+
+class Run:
+    def __init__(self, turn: "Turn", resolved: Resolved) -> None:
+        self._turn, self._session, self._transcript = turn, turn.session, turn.transcript
+        self._pool, self._env, self._profile = turn.services.pool, resolved.tool_env, resolved.profile
+        if turn.row.aside:
+            self._profile = replace(
+                self._profile, settings=replace(self._profile.settings, permission_mode="read-only")
+            )
+        self._send_request(self._pool.take(self._session, self._profile, aside=turn.row.aside))
+        # The runner is at work; the rest can take its time.
+        self.ended_itself = self._heard = self._retried = self._cancelling = False
+        self._errands: set[asyncio.Task[None]] = set()
+        self._compaction = CompactionClaim(self._session, self._transcript)
+        self._questions = 0
+        self._watchdog = Watchdog(self._profile.settings, self._on_timeout)
+        turn.ending.add_done_callback(lambda _: self._watchdog.stop())
+        turn.timing.scripted = self._profile.model.provider == "scripted"
+        self._transcript.publish("run_claimed", {"start": turn.timing.start})
+        for warning in (*resolved.warnings, *self._session.take_warnings()):
+            self._transcript.publish("warning", {"message": warning})
+
+    def _send_request(self, claim: Claim) -> None:
+        turn, sent_ns = self._turn, monotonic_ns()
+        self._runner = runner = claim.runner
+        primed = claim.start == "primed"
+        runner.send(
+            Begin(
+                input_id=turn.input_id,
+                content=self._transcript.content,
+                sent_ns=sent_ns,
+                grace_ms=turn.services.settings.harness_in_process_grace_ms,
+                prime=None if primed else self._pool.priming_for(self._session, self._profile, self._env),
+                env=self._env if primed and claim.env is not self._env else None,
+                wants_title=not turn.row.aside and self._session.row.turns <= turn.stored.done(),
+                aside=turn.row.aside,
+            )
+        )
+        runner.on_frame = self._on_frame
+        runner.log = structlog.get_logger(session_id=self._session.id, input_id=turn.input_id)
+        runner.gone.add_done_callback(self._on_gone)
+        turn.timing.start, turn.timing.miss = claim.start, claim.miss
+
+    def kill(self) -> None:
+        self._runner.kill()
+
+    def cancel(self) -> None:
+        if not self._cancelling and not self._turn.ending.done():
+            self._cancelling = True
+            self._runner.send(frames.Cancel())
+            asyncio.get_running_loop().call_later(_CANCEL_WAIT_S, self._force_cancel)
+
+    def steer(self, frame: frames.Steer) -> None:
+        self._runner.send(frame)
+
+    async def over(self) -> None:
+        """After the terminal event, the runner may still compact the session or give it a title."""
+        await asyncio.wait([self._runner.gone], timeout=_AFTERMATH_LIMIT_S)
+        self.kill()
+        await self._runner.gone
+        for errand in self._errands:
+            errand.cancel()
+        await asyncio.gather(*self._errands, return_exceptions=True)
+        await self._compaction.close()
+        if self._transcript.write() or not self._transcript.journal.settled:
+            with contextlib.suppress(HotbedError):
+                await self._transcript.sync()
+                await self._transcript.save()
+        if not self._turn.row.aside:
+            self._pool.refresh(self._session)
+
+    def _on_frame(self, frame: FromRunner) -> None:
+        turn = self._turn
+        match frame:
+            case frames.Relay():
+                self._on_event(frame.event)
+            case frames.Append() if not turn.ending.done():
+                self._transcript.write(bytes(frame.record))
+            case frames.Timed():
+                turn.timing.harness = frame
+            case frames.Failed():
+                turn.fail(HotbedError(frame.type, frame.message))
+            case frames.Planned():
+                self._pool.keep_plan(self._session, self._profile, frame.plan)
+            case frames.Question():
+                turn.hurry()
+                self._errand(self._answer(frame))
+        if self._transcript.journal.pending_bytes > _UNWRITTEN_LIMIT:
+            self._runner.channel.pause_reading()
+            self._errand(self._resume_once_written())
+
+    def _on_event(self, event: Event) -> None:
+        turn, kind, self._heard = self._turn, event.event_type, True
+        if turn.ending.done():
+            if kind not in TERMINAL and self.ended_itself:
+                self._errand(self._publish_aftermath(event))
+            return
+        if kind in TERMINAL:
+            self.ended_itself = True
+            turn.end(kind, event.payload)
+            return
+        self._transcript.publish(kind, event.payload, event.timestamp)
+        if not self._questions:
+            self._watchdog.progress()
+        if kind not in MODEL_OUTPUT:
+            self._observe(event)
+        elif not turn.timing.delivered_ns:
+            turn.timing.delivered_ns, turn.timing.first_output = (
+                monotonic_ns(),
+                self._transcript.feed.sequence,
+            )
+
+    def _observe(self, event: Event) -> None:
+        turn, payload = self._turn, event.payload
+        if event.event_type == "run_started":
+            turn.timing.in_process = payload["harness_in_process"]
+            turn.timing.stages |= {stage: us * 1000 for stage, us in payload["stages_us"].items()}
+            if turn.timing.start == "primed" and not payload["primed"]:
+                turn.timing.start, turn.timing.miss = "blank", "files_changed"
+                self._pool.recount_as_miss(turn.timing.miss)
+            return
+        if event.event_type == "warning":
+            self._runner.log.warning("turn_warning", message=payload["message"])
+        elif event.event_type == "auto_compaction_end":
+            turn.timing.compaction_failed = payload["error"] or ""
+        elif event.event_type == "steered" and (taken := self._session.turns.get(payload["input_id"])):
+            taken.end("run_completed", {"status": "success", "usage": {}, "steered_into": turn.input_id})
+        self._transcript.write()
+
+    async def _publish_aftermath(self, event: Event) -> None:
+        feed = self._transcript.feed
+        while not feed.ended_at:
+            await feed.changed()
+        entry = self._transcript.publish(event.event_type, event.payload, event.timestamp)
+        for watcher in self._session.watchers:
+            watcher.show(entry)
+        if event.event_type == "session_titled":
+            self._session.row.title = event.payload["title"]
+        elif event.event_type == "auto_compaction_end" and event.payload["error"]:
+            self._runner.log.warning("compaction_failed", error=event.payload["error"])
+
+    async def _answer(self, question: frames.Question) -> None:
+        answer = Answer(question.ticket)
+        try:
+            if await asyncio.shield(self._turn.stored):
+                return
+            if isinstance(question, frames.Ask):
+                answer.refusal = await self._ask(question)
+            elif isinstance(question, frames.ClaimCompaction):
+                answer.refusal, answer.compaction = await self._compaction.claim(question)
+            elif isinstance(question, frames.Compacted):
+                answer.refusal = await self._compaction.settle(question.compaction)
+                self._pool.refresh(self._session)
+            else:
+                await self._transcript.sync()
+        except HotbedError as error:
+            self._turn.fail(error)
+            self.kill()
+        if question.ticket:
+            self._runner.send(answer)
+
+    async def _ask(self, question: frames.Ask) -> str:
+        turn, request_id = self._turn, new_id()
+        if turn.ending.done():
+            return "the turn is over."
+        self._transcript.publish("permission_request", {"request_id": request_id, **question.request})
+        self._transcript.write()
+        self._questions += 1
+        if self._questions == 1:
+            self._watchdog.pause()
+        refusal = await turn.permissions.open(request_id)
+        self._questions -= 1
+        if not turn.ending.done():
+            if not self._questions:
+                self._watchdog.resume()
+            resolution = {"request_id": request_id, "allowed": not refusal, "reason": refusal or None}
+            self._transcript.publish("permission_resolved", resolution)
+        return refusal
+
+    async def _resume_once_written(self) -> None:
+        with contextlib.suppress(HotbedError):
+            await self._transcript.sync()
+        self._runner.channel.resume_reading()
+
+    def _errand(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._errands.add(task)
+        task.add_done_callback(self._errands.discard)
+
+    def _force_cancel(self) -> None:
+        if not self._turn.ending.done():
+            self.kill()
+            self._turn.end("run_completed", {"status": "cancelled", "usage": {}})
+
+    def _on_timeout(self, error: HotbedError) -> None:
+        if self._runner.pid is None:  # the fork server never answered
+            self._pool.fork_server.kill()
+        self._turn.fail(error)
+
+    def _on_gone(self, gone: asyncio.Future[int | None]) -> None:
+        turn, status = self._turn, gone.result()
+        if turn.ending.done():
+            if status and not self._runner.killed:
+                self._runner.log.warning("runner_died_after_turn", how=describe_exit(status))
+        elif self._cancelling:
+            self._force_cancel()
+        elif (
+            not self._heard
+            and not self._retried
+            and (self._runner.launch.standby or self._runner.pid is None)
+        ):
+            # It may have been dead before it was chosen. Nothing has happened yet, so nothing is repeated.
+            self._retried = True
+            try:
+                self._send_request(self._pool.take_new(self._profile.settings, "standby_died"))
+            except OSError:
+                turn.fail(_death(status))
+        else:
+            turn.fail(_death(status))
+
+
+def _death(status: int | None) -> HotbedError:
+    if status == frames.EXIT_GRACE_OVER:
+        return HotbedError(
+            "interrupted", "The runner was told to stop, and the turn outlasted the grace period."
+        )
+    if status == frames.EXIT_OTHER_BUILD:
+        return HotbedError(
+            "build_mismatch", "Hotbed was upgraded under the running daemon. Run `hotbed stop`."
+        )
+    how = describe_exit(128 - status if status and status > 128 else status)
+    return HotbedError(
+        "runner_died",
+        f"The turn's process {how} before it finished. The session is intact: send the next prompt, "
+        "and see `hotbed logs` if it happens again.",
+    )

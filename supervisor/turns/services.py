@@ -1,0 +1,27 @@
+"""What a turn draws on."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from cache.resident import ResidentReader
+from hotbed.settings.declared import DaemonSettings
+from supervisor.profiles import Profiles
+from supervisor.runners.pool import Pool
+from supervisor.store.database import Database
+from supervisor.store.sessions import Sessions
+from supervisor.turns.queue import Queue
+
+if TYPE_CHECKING:
+    from supervisor.turns.turn import Turn
+
+
+@dataclass
+class Services:
+    settings: DaemonSettings
+    database: Database
+    reader: ResidentReader
+    sessions: Sessions
+    profiles: Profiles
+    pool: Pool
+    queue: Queue
+    turns: "set[Turn]" = field(default_factory=set)  # every one that is not yet stored as done

@@ -1,0 +1,139 @@
+"""Everything of one turn that must last, on its way to the queue's database and the session's log."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+
+import msgspec
+import structlog
+
+from cache.log import LogError
+from hotbed.errors import HotbedError
+from hotbed.protocol.events import Payload, now
+from hotbed.protocol.records import Content, Events, StoredEvent, UserMessage, text_of
+from supervisor.store.database import Database, save_turn
+from supervisor.store.index import title_from
+from supervisor.store.rows import TurnRow
+from supervisor.store.session import Session, storage_failure
+from supervisor.turns.feed import Encoded, Feed
+from supervisor.turns.replay import Remains
+
+log = structlog.get_logger()
+STORAGE_ERRORS = (OSError, LogError, sqlite3.Error)
+_EVENTS_PER_RECORD_BYTES = 128 << 10
+_RETRY_S = 1.0
+_encode = msgspec.json.Encoder().encode
+
+
+class Transcript:
+    def __init__(
+        self,
+        row: TurnRow,
+        content: Content,
+        session: Session,
+        database: Database,
+        on_failure: Callable[[HotbedError], None],
+    ) -> None:
+        self.row, self.content = row, content
+        self.feed = Feed(row.session_id, row.input_id)
+        self.journal = session.asides if row.aside else session.journal
+        self.owes_prompt = False  # the turn has its place in the conversation, and the log lacks its prompt
+        self._session, self._database, self._on_failure = session, database, on_failure
+
+    async def enqueue(self, request: bytes) -> None:
+        """Raises HotbedError. Once this returns, the prompt survives a crash."""
+        session = self._session
+        self.row.request = request
+        if not self.row.aside:
+            session.row.turns += 1
+            session.row.updated_at = self.row.created_at
+            session.row.title = session.row.title or title_from(text_of(self.content))
+        await self.save()
+        self.acknowledge()
+
+    def acknowledge(self) -> None:
+        key = self.row.idempotency_key
+        self.publish("input_stored", {"idempotency_key": key} if key else {})
+
+    async def save(self) -> None:
+        try:
+            await self._database.write(save_turn(self.row), self._session.saved())
+        except sqlite3.Error as error:
+            raise storage_failure(error, self._session.id) from None
+
+    def mark_start(self) -> None:
+        if end := self.journal.end:
+            self.row.log_offset, self.row.log_seq = end.offset, end.seq
+
+    def publish(self, event_type: str, payload: Payload, timestamp: str = "") -> Encoded:
+        feed = self.feed
+        entry = feed.publish(StoredEvent(feed.sequence + 1, event_type, timestamp or now(), payload))
+        if feed.unlogged_bytes > _EVENTS_PER_RECORD_BYTES:
+            self.write()
+        return entry
+
+    def write(self, record: bytes | None = None) -> asyncio.Future[None] | None:
+        """Start logging the prompt, the events so far and `record`, in that order."""
+        prompt = _encode(UserMessage(self.row.input_id, 0, self.content)) if self.owes_prompt else None
+        self.owes_prompt = False
+        written = None
+        for item in filter(None, (prompt, self.feed.take_unlogged(), record)):
+            written = self.journal.append(item)
+        if written is not None:
+            through = self.feed.sequence
+            written.add_done_callback(lambda done: self._on_written(done, through))
+        return written
+
+    async def sync(self) -> None:
+        self.write()
+        try:
+            await self.journal.sync()
+        except STORAGE_ERRORS as error:
+            raise storage_failure(error, self._session.id) from None
+
+    async def remains(self) -> Remains:
+        await self.sync()
+        try:
+            return await asyncio.to_thread(Remains, self.journal.path, self.row)
+        except STORAGE_ERRORS as error:
+            raise storage_failure(error, self._session.id) from None
+
+    async def end(self, event_type: str, payload: Payload) -> StoredEvent:
+        """Publish the terminal event once it is on disk. A success that cannot be stored is a failure."""
+        self.write()
+        terminal = StoredEvent(self.feed.sequence + 1, event_type, now(), payload)
+        try:
+            await asyncio.shield(
+                self.journal.append(_encode(Events(self.row.input_id, (terminal,))), retry=False)
+            )
+            self.feed.publish(terminal, logged=True)
+        except STORAGE_ERRORS as error:
+            if event_type != "run_failed":
+                failure = storage_failure(error, self._session.id)
+                terminal = StoredEvent(terminal.sequence, "run_failed", now(), failure_payload(failure))
+            self.feed.publish(terminal)
+        return terminal
+
+    async def finish(self, terminal: StoredEvent) -> None:
+        """Hand the prompt from the queue to the log, waiting out a full disk."""
+        self.row.terminal = _encode(terminal)
+        while True:
+            try:
+                if self.feed.unlogged_bytes or not self.journal.settled:
+                    await self.sync()
+                self.row.request = None
+                return await self.save()
+            except HotbedError as error:
+                if error.type != "storage_failed":
+                    return await self.save()  # the log is unusable, so the database keeps the prompt
+            await asyncio.sleep(_RETRY_S)
+
+    def _on_written(self, written: asyncio.Future[None], through: int) -> None:
+        if error := written.exception():
+            self._on_failure(storage_failure(error, self._session.id))
+        else:
+            self.feed.release_through(through)
+
+
+def failure_payload(error: HotbedError) -> Payload:
+    return {"type": error.type, "message": error.message}

@@ -1,0 +1,250 @@
+"""One turn in the supervisor: wait, run, end in exactly one terminal event, and let go."""
+
+import asyncio
+import contextlib
+from time import monotonic_ns
+
+import msgspec
+import structlog
+
+from hotbed.errors import HotbedError
+from hotbed.protocol.events import Payload
+from hotbed.protocol.frames import Steer
+from hotbed.protocol.records import Content, Image, StoredEvent, text_of
+from supervisor.profiles import Resolved
+from supervisor.store.rows import State, TurnRow
+from supervisor.store.session import Session
+from supervisor.telemetry import logs
+from supervisor.telemetry.ttft import Timing, ttft_line
+from supervisor.turns.permissions import Permissions
+from supervisor.turns.replay import SEQUENCE_JUMP
+from supervisor.turns.request import StoredRequest
+from supervisor.turns.run import Run
+from supervisor.turns.services import Services
+from supervisor.turns.transcript import Transcript, failure_payload
+
+log = structlog.get_logger()
+_NEXT = {State.QUEUED: (State.RUNNING, State.DONE), State.RUNNING: (State.DONE,)}
+# A write wakes a thread, which competes with the first token. With a real model this is hidden in its wait.
+_STORE_AFTER_S = 0.003
+CANCELLED = {"status": "cancelled", "usage": {}}
+INTERRUPTED = HotbedError("interrupted", "The daemon stopped during this turn, which was not run again.")
+
+
+class Turn:
+    def __init__(
+        self,
+        services: Services,
+        session: Session,
+        row: TurnRow,
+        content: Content,
+        resolved: Resolved | None,  # None for one that was queued before a restart
+        received_ns: int,
+    ) -> None:
+        self.services, self.session, self.row, self.resolved = services, session, row, resolved
+        self.input_id = row.input_id
+        self.lane = row.input_id if row.aside else session.id
+        self.size = sum(len(block.data if isinstance(block, Image) else block.text) for block in content)
+        self.transcript = Transcript(row, content, session, services.database, self.fail)
+        self.permissions = Permissions()
+        self.timing = Timing(received_ns)
+        self.run: Run | None = None
+        loop = asyncio.get_running_loop()
+        self.stored: asyncio.Future[HotbedError | None] = loop.create_future()
+        self.ending: asyncio.Future[tuple[str, Payload]] = loop.create_future()
+        self.urgent: asyncio.Future[None] = loop.create_future()  # nothing is gained by delaying the store
+        self._admitted: asyncio.Future[None] = loop.create_future()
+        self._was_running = row.state == State.RUNNING
+        self._is_new = resolved is not None
+        self._submitting = False
+
+    @property
+    def holds_session(self) -> bool:
+        return self.row.state != State.DONE and not self.row.aside
+
+    def submit(self) -> None:
+        self.session.turns[self.input_id] = self
+        self.services.turns.add(self)
+        self._submitting = True
+        self.services.queue.add(self)
+        self._submitting = False
+        self.task = asyncio.create_task(self._live())
+
+    def start(self) -> None:
+        """The queue's call. With nothing to wait for, the request is with its runner before this returns."""
+        self.timing.stages["queue"] = monotonic_ns() - self.timing.received_ns
+        if self._submitting and self._is_new and not self.row.aside and self.session.ready:
+            self._claim_place()
+            self._hand_over()
+        self._admitted.set_result(None)
+
+    def end(self, event_type: str, payload: Payload) -> None:
+        """The first ending stands."""
+        if not self.ending.done():
+            self.ending.set_result((event_type, payload))
+            self.hurry()
+
+    def fail(self, error: HotbedError) -> None:
+        if self.run is not None and not self.ending.done():
+            self.run.kill()
+        self.end("run_failed", failure_payload(error))
+
+    def cancel(self) -> None:
+        if self.run is not None:
+            self.run.cancel()
+        else:
+            self.end("run_completed", CANCELLED)
+
+    def steer(self, follow_up: "Turn") -> None:
+        """Offer a queued prompt to this turn. If the harness does not take it, it runs next."""
+        if self.run is not None and not follow_up.ending.done():
+            self.run.steer(Steer(follow_up.input_id, follow_up.transcript.content))
+
+    def hurry(self) -> None:
+        if not self.urgent.done():
+            self.urgent.set_result(None)
+
+    async def _live(self) -> None:
+        try:
+            terminal = await self._reach_terminal()
+            if self.stored.result() is None:
+                await self.transcript.finish(terminal)
+            if self.run is not None:
+                await self.run.over()
+        except Exception:
+            log.exception("turn_not_closed", session_id=self.session.id, input_id=self.input_id)
+        finally:
+            self.services.queue.leave(self)
+            self.services.turns.discard(self)
+            del self.session.turns[self.input_id]
+
+    async def _reach_terminal(self) -> StoredEvent:
+        try:
+            await self._store_prompt()
+            await asyncio.wait((self._admitted, self.ending), return_when=asyncio.FIRST_COMPLETED)
+            if self._was_running:
+                if terminal := await self._reopen():
+                    return self._let_go(terminal, report=False)
+            elif self.run is None and not self.ending.done():
+                await self._start_late()
+        except HotbedError as error:
+            self.fail(error)
+        except Exception as error:
+            log.exception("turn_crashed", session_id=self.session.id, input_id=self.input_id)
+            self.fail(HotbedError("internal_error", f"The daemon failed with {error!r}. See `hotbed logs`."))
+        event_type, payload = await self.ending
+        terminal = await self.transcript.end(event_type, await self._completed(event_type, payload))
+        return self._let_go(terminal, report="steered_into" not in payload)
+
+    async def _store_prompt(self) -> None:
+        if self.resolved is None:
+            self.stored.set_result(None)
+            if not self._was_running:
+                self.transcript.acknowledge()
+            return
+        if self.run is not None:
+            timer = asyncio.get_running_loop().call_later(_STORE_AFTER_S, self.hurry)
+            await self.urgent
+            timer.cancel()
+        try:
+            await self.transcript.enqueue(
+                msgspec.json.encode(StoredRequest.of(self.transcript.content, self.resolved))
+            )
+        except HotbedError as error:
+            self.stored.set_result(error)
+            self.transcript.owes_prompt = False
+            raise
+        self.stored.set_result(None)
+        if self.run is not None and not self.ending.done():
+            self.transcript.write()
+
+    async def _start_late(self) -> None:
+        """The queue already has this turn as waiting, so it must hear first, or a crash would run it twice."""
+        try:
+            await self.session.open()
+        finally:
+            self._claim_place()
+        if self.resolved is None:
+            request = msgspec.json.decode(self.row.request or b"{}", type=StoredRequest)
+            self.resolved = await request.resolve(self.session, self.services.profiles)
+        await self.transcript.save()
+        self.timing.stages["queue"] = monotonic_ns() - self.timing.received_ns
+        if not self.ending.done():
+            self._hand_over()
+
+    async def _reopen(self) -> StoredEvent | None:
+        """For a turn that was running when the daemon died. Returns its terminal event, if that was logged."""
+        feed = self.transcript.feed
+        try:
+            await self.session.open()
+            remains = await self.transcript.remains()
+        except HotbedError:
+            feed.skip_to(SEQUENCE_JUMP)
+            self.transcript.owes_prompt = True
+            raise
+        if remains.terminal:
+            feed.skip_to(remains.terminal.sequence - 1)
+            feed.publish(remains.terminal, logged=True)
+            return remains.terminal
+        feed.skip_to(remains.last_sequence + SEQUENCE_JUMP)
+        self.transcript.owes_prompt = not remains.has_prompt and bool(self.transcript.content)
+        if not remains.acknowledged:
+            self.transcript.acknowledge()
+        raise INTERRUPTED
+
+    def _claim_place(self) -> None:
+        self._move(State.RUNNING)
+        self.transcript.mark_start()
+        self.transcript.owes_prompt = True
+
+    def _hand_over(self) -> None:
+        assert self.resolved is not None
+        try:
+            self.run = Run(self, self.resolved)
+        except OSError as error:
+            self.fail(HotbedError("runner_not_started", f"A runner could not be started: {error}."))
+        except HotbedError as error:
+            self.fail(error)
+
+    async def _completed(self, event_type: str, payload: Payload) -> Payload:
+        """Add what only the supervisor knows."""
+        if self.row.state == State.QUEUED:
+            self.services.queue.leave(self)
+            self.transcript.mark_start()
+            # It never joined the conversation, so this is where its prompt is kept.
+            return {**payload, "text": text_of(self.transcript.content)}
+        if event_type == "run_failed" and not (self.run and self.run.ended_itself):
+            with contextlib.suppress(HotbedError):
+                return {**payload, "tool_calls": (await self.transcript.remains()).calls}
+        return payload
+
+    def _let_go(self, terminal: StoredEvent, *, report: bool) -> StoredEvent:
+        if self.row.state == State.RUNNING and not self.row.aside:
+            self.session.revision += 1
+        self._move(State.DONE)
+        if report:
+            self.row.ttft = ttft_line(self.session.id, self.input_id, self.timing, terminal)
+            logs.print_line(self.row.ttft)
+        if terminal.event_type == "run_failed":
+            log.warning(
+                "turn_failed",
+                session_id=self.session.id,
+                input_id=self.input_id,
+                type=terminal.payload["type"],
+            )
+            if self.resolved and self.resolved.discovered:
+                self.session.resolved = None
+        self.services.queue.leave(self)
+        # Soon, so that the terminal event is written to clients first.
+        asyncio.get_running_loop().call_soon(self.services.pool.prime_if_idle, self.session)
+        return terminal
+
+    def _move(self, state: State) -> None:
+        assert state in _NEXT[State(self.row.state)], f"{self.row.state} to {state}"
+        self.row.state = state
+        if self.row.aside:
+            return
+        if state == State.RUNNING:
+            self.services.reader.pin(self.session.journal.path)
+        elif self in self.services.queue.running:
+            self.services.reader.unpin(self.session.journal.path)
