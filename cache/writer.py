@@ -39,6 +39,8 @@ class LogWriter:
             end = known if known and log.is_boundary(known) else log.first
             for frame in log.frames(end):
                 end = frame.end
+            if known and end != known:  # whoever wrote those frames may have died before its sync
+                durable.sync(file.fileno())
         writer = cls(path, end, log.stat)
         if end.offset < log.stat.st_size:
             writer._set_tail_aside()

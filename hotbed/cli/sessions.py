@@ -126,11 +126,11 @@ def export(target: str) -> None:
 def verify(session_id: str, repair: bool, as_json: bool) -> None:
     """Check every byte of a session's log. Exits with 1 if damage remains."""
     report = Daemon().call("POST", session_path(session_id, "verify"), {"repair": repair})
-    click.echo(json.dumps(report) if as_json else inert("\n".join(_findings(session_id, report))))
+    click.echo(json.dumps(report) if as_json else inert("\n".join(_findings(session_id, report, repair))))
     sys.exit(0 if report["ok"] or repair else 1)
 
 
-def _findings(session_id: str, report: Document) -> Iterator[str]:
+def _findings(session_id: str, report: Document, repaired: bool) -> Iterator[str]:
     yield f"{session_id}: {'ok' if report['ok'] else 'damaged'}, {report['records']} whole records"
     for damage in filter(None, [*report["damaged"], report["torn_tail"]]):
         yield f"  bytes {damage['start']} to {damage['end']}: {damage['cause']}"
@@ -140,7 +140,7 @@ def _findings(session_id: str, report: Document) -> Iterator[str]:
         yield f"  record {seq} is out of order"
     if report["original"]:
         yield f"Repaired. The original is kept as {report['original']}"
-    elif not report["ok"]:
+    elif not report["ok"] and not repaired:
         yield f"`hotbed sessions verify {session_id} --repair` recovers the whole records and keeps the original."
 
 

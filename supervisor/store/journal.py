@@ -1,10 +1,15 @@
 """One log as the event loop writes it: appends are ordered, grouped and synced in a worker thread."""
 
 import asyncio
+import os
 from typing import NamedTuple
 
-from cache.log import LogWriter, Position
+from cache.log import LogError, LogWriter, Position
 from supervisor.store.group_commit import GroupCommit
+
+
+class MissingLog(LogError):
+    """A log that held records is gone. Starting it afresh would hide the loss."""
 
 
 class _Entry(NamedTuple):
@@ -17,7 +22,7 @@ class Journal:
         self.path = path
         self.end = known_end  # of what is on disk; None before the file exists
         self.pending_bytes = 0
-        self.set_aside: list[str] = []  # torn tails, until someone has reported them
+        self.losses: list[str] = []  # until someone has reported them
         self.was_cut = False  # it was found to end earlier than it did, until someone has indexed it again
         self._header = header
         self._writer: LogWriter | None = None
@@ -46,6 +51,10 @@ class Journal:
         """After a repair: nothing is known about the file any more."""
         self._writer = self.end = None
 
+    def require_file(self) -> None:
+        if self.end and not os.path.exists(self.path):
+            raise MissingLog(self.path, 0, "the file is missing")
+
     def _forget(self, size: int) -> None:
         self.pending_bytes -= size
 
@@ -58,10 +67,14 @@ class Journal:
         self._unwritten = []
 
     def _open(self) -> LogWriter:
+        self.require_file()
         writer = LogWriter.open(self.path, self._header, known=self.end)
         if writer.set_aside:
-            self.set_aside.append(str(writer.set_aside))
+            self.losses.append(f"ended in a partial write, which was moved to {writer.set_aside}")
         if self.end and writer.end.offset < self.end.offset:
             self.was_cut = True
+            self.losses.append(
+                f"has been cut short: it had {self.end.seq - 1} records and now has {writer.end.seq - 1}"
+            )
         self.end = writer.end
         return writer

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sqlite3
 from typing import TYPE_CHECKING
 
 import structlog
@@ -12,7 +13,7 @@ from hotbed.protocol.frames import LiveRange
 from hotbed.protocol.records import Compaction
 from supervisor.store.database import Database, Statement, locate_turn, save_session
 from supervisor.store.index import Survey
-from supervisor.store.journal import Journal
+from supervisor.store.journal import Journal, MissingLog
 from supervisor.store.rows import SessionRow, position
 
 if TYPE_CHECKING:
@@ -21,11 +22,15 @@ if TYPE_CHECKING:
     from supervisor.turns.turn import Turn
 
 log = structlog.get_logger()
+STORAGE_ERRORS = (OSError, LogError, sqlite3.Error)
 
 
 def storage_failure(error: BaseException, session_id: str) -> HotbedError:
     if isinstance(error, NewerFormat):
         return HotbedError("newer_format", f"{error}.")
+    if isinstance(error, MissingLog):
+        advice = f"Restore it, or run `hotbed sessions rm {session_id}`."
+        return HotbedError("session_damaged", f"The log {error.path} is missing. {advice}")
     if isinstance(error, LogError):
         advice = f"`hotbed sessions verify {session_id} --repair` recovers what is whole."
         return HotbedError("session_damaged", f"The session's log is damaged: {error}. {advice}")
@@ -66,28 +71,31 @@ class Session:
         async with self.maintenance:
             if self.deleted:
                 raise HotbedError("session_not_found", f"The session {self.id} has been removed.")
-            if self.row.end_offset and not os.path.exists(self.journal.path):
-                advice = f"Restore it, or run `hotbed sessions rm {self.id}`."
-                raise HotbedError("session_damaged", f"The log {self.journal.path} is missing. {advice}")
             try:
-                before = self.journal.end
+                before, known = self.journal.end, len(self.journal.losses)
                 await self.journal.sync()
+                for loss in self.journal.losses[known:]:  # now, since no turn may follow to tell
+                    log.warning("log_tail_lost", session_id=self.id, detail=f"The log {loss}.")
                 if self.journal.was_cut:
                     await self.reindex()
-            except (OSError, LogError) as error:
+            except STORAGE_ERRORS as error:
                 raise storage_failure(error, self.id) from None
             if self.journal.end != before:
                 self.revision += 1
 
+    def require_idle(self) -> None:
+        """Check this with `maintenance` held: a turn may have come in during the wait for it."""
+        if self.turns:
+            raise HotbedError("session_busy", f"The session {self.id} has a turn under way. Cancel it first.")
+
     def take_warnings(self) -> list[str]:
-        torn, self.journal.set_aside = self.journal.set_aside, []
-        for path in torn:
-            log.warning("torn_tail_set_aside", session_id=self.id, path=path)
-        return [f"The session's log ended in a partial write, which was moved to {path}." for path in torn]
+        losses, self.journal.losses = self.journal.losses, []
+        return [f"The session's log {loss}." for loss in losses]
 
     async def reindex(self) -> None:
         survey = await asyncio.to_thread(Survey, self.journal.path, self.id)
         survey.update(self.row)
+        self.journal.end = self.journal.end or survey.end
         self.journal.was_cut, self.last_compaction = False, None
         self.revision += 1
         await self._database.write(save_session(self.row), *map(locate_turn, survey.turns.values()))

@@ -15,7 +15,7 @@ import structlog
 from cache import durable, verify
 from cache.frames import compress
 from cache.layout import encode_header
-from cache.log import LogError, read_frames, read_header
+from cache.log import LogError, Position, read_frames, read_header
 from cache.resident import ResidentReader
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import SESSION_ID
@@ -24,7 +24,7 @@ from hotbed.settings.home import Home
 from supervisor.store.database import Database, delete_session, locate_turn, save_session
 from supervisor.store.index import Survey
 from supervisor.store.rows import SessionRow
-from supervisor.store.session import Session, storage_failure
+from supervisor.store.session import STORAGE_ERRORS, Session, storage_failure
 
 log = structlog.get_logger()
 _KEPT_OPEN = 256
@@ -82,28 +82,32 @@ class Sessions:
             async with session.maintenance:
                 await asyncio.to_thread(_copy_log, source.journal.path, session.journal.path, row, end)
                 await session.reindex()
-        except (OSError, LogError) as error:
+        except STORAGE_ERRORS as error:
             self.abandon(session)
             raise storage_failure(error, source.id) from None
         return session
 
     async def verify(self, session: Session, *, repair: bool) -> verify.Report:
         path = session.journal.path
-        if not session.row.end_offset and not os.path.exists(path):
+        if not session.journal.end and not os.path.exists(path):
             return verify.Report(ok=True)
         async with session.maintenance:
             try:
+                session.journal.require_file()
+                known = session.journal.end
                 if not repair:
-                    return await asyncio.to_thread(verify.verify, path)
+                    return _with_lost_end(await asyncio.to_thread(verify.verify, path), known)
+                session.require_idle()
                 report = await asyncio.to_thread(verify.repair, path, session.row.header())
                 session.journal.forget_file()
                 await session.reindex()
-                return report
-            except (OSError, LogError) as error:
+                return _with_lost_end(report, known)
+            except STORAGE_ERRORS as error:
                 raise storage_failure(error, session.id) from None
 
     async def remove(self, session: Session) -> None:
         async with session.maintenance:
+            session.require_idle()
             session.deleted = True
             self._reader.forget(session.journal.path)
             for folder in (os.path.dirname(session.journal.path), os.path.join(self._home.spill, session.id)):
@@ -139,6 +143,13 @@ class Sessions:
         self._open[row.session_id.lower()] = session
         self._recent.append(session)
         return session
+
+
+def _with_lost_end(report: verify.Report, known: Position | None) -> verify.Report:
+    """A log that was cut between two frames looks sound, except to one who knows where it ended."""
+    if report.ok and known and report.records < known.seq - 1:
+        report.ok, report.missing = False, [verify.SeqRange(report.records + 1, known.seq - 1)]
+    return report
 
 
 def _index(home: Home, session_id: str) -> tuple[SessionRow, Survey | None]:

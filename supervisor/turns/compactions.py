@@ -8,8 +8,8 @@ import msgspec
 from hotbed.errors import HotbedError
 from hotbed.protocol.frames import ClaimCompaction
 from hotbed.protocol.records import Compaction
-from supervisor.store.session import Session, storage_failure
-from supervisor.turns.transcript import STORAGE_ERRORS, Transcript
+from supervisor.store.session import STORAGE_ERRORS, Session, storage_failure
+from supervisor.turns.transcript import Transcript
 
 
 class CompactionClaim:

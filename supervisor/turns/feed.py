@@ -76,6 +76,10 @@ class Feed:
         self._readers = [reader for reader in self._readers if not reader.done()] + [future]
         return future
 
+    async def ended(self) -> None:
+        while not self.ended_at:
+            await self.changed()
+
     def _wake(self) -> None:
         for reader in self._readers:
             if not reader.done():

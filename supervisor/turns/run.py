@@ -43,6 +43,7 @@ class Run:
         self._errands: set[asyncio.Task[None]] = set()
         self._compaction = CompactionClaim(self._session, self._transcript)
         self._questions = 0
+        self._steers: list[Turn] = []
         self._watchdog = Watchdog(self._profile.settings, self._on_timeout)
         turn.ending.add_done_callback(lambda _: self._watchdog.stop())
         turn.timing.scripted = self._profile.model.provider == "scripted"
@@ -155,12 +156,11 @@ class Run:
             turn.timing.compaction_failed = payload["error"] or ""
         elif event.event_type == "steered" and (taken := self._session.turns.get(payload["input_id"])):
             taken.end("run_completed", {"status": "success", "usage": {}, "steered_into": turn.input_id})
+            self._steers.append(taken)
         self._transcript.write()
 
     async def _publish_aftermath(self, event: Event) -> None:
-        feed = self._transcript.feed
-        while not feed.ended_at:
-            await feed.changed()
+        await self._transcript.feed.ended()
         entry = self._transcript.publish(event.event_type, event.payload, event.timestamp)
         for watcher in self._session.watchers:
             watcher.show(entry)
@@ -183,6 +183,8 @@ class Run:
                 self._pool.refresh(self._session)
             else:
                 await self._transcript.sync()
+                for steer in self._steers:  # a restart would run one that is still queued, and repeat this
+                    await steer.transcript.feed.ended()
         except HotbedError as error:
             self._turn.fail(error)
             self.kill()

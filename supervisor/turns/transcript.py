@@ -1,25 +1,24 @@
 """Everything of one turn that must last, on its way to the queue's database and the session's log."""
 
 import asyncio
+import contextlib
 import sqlite3
 from collections.abc import Callable
 
 import msgspec
 import structlog
 
-from cache.log import LogError
 from hotbed.errors import HotbedError
 from hotbed.protocol.events import Payload, now
 from hotbed.protocol.records import Content, Events, StoredEvent, UserMessage, text_of
 from supervisor.store.database import Database, save_turn
 from supervisor.store.index import title_from
-from supervisor.store.rows import TurnRow
-from supervisor.store.session import Session, storage_failure
+from supervisor.store.rows import State, TurnRow
+from supervisor.store.session import STORAGE_ERRORS, Session, storage_failure
 from supervisor.turns.feed import Encoded, Feed
 from supervisor.turns.replay import Remains
 
 log = structlog.get_logger()
-STORAGE_ERRORS = (OSError, LogError, sqlite3.Error)
 _EVENTS_PER_RECORD_BYTES = 128 << 10
 _RETRY_S = 1.0
 _encode = msgspec.json.Encoder().encode
@@ -48,7 +47,11 @@ class Transcript:
             session.row.turns += 1
             session.row.updated_at = self.row.created_at
             session.row.title = session.row.title or title_from(text_of(self.content))
-        await self.save()
+        try:
+            await self.save()
+        except HotbedError:
+            self.row.request = self.row.idempotency_key = None  # it was refused, so a retry must run
+            raise
         self.acknowledge()
 
     def acknowledge(self) -> None:
@@ -102,16 +105,22 @@ class Transcript:
         """Publish the terminal event once it is on disk. A success that cannot be stored is a failure."""
         self.write()
         terminal = StoredEvent(self.feed.sequence + 1, event_type, now(), payload)
+        logged = False
         try:
             await asyncio.shield(
                 self.journal.append(_encode(Events(self.row.input_id, (terminal,))), retry=False)
             )
-            self.feed.publish(terminal, logged=True)
+            logged = True
         except STORAGE_ERRORS as error:
             if event_type != "run_failed":
                 failure = storage_failure(error, self._session.id)
                 terminal = StoredEvent(terminal.sequence, "run_failed", now(), failure_payload(failure))
-            self.feed.publish(terminal)
+        self.row.terminal = _encode(terminal)
+        if self.row.state == State.QUEUED and self.row.request:
+            # Or a restart would run a turn that was cancelled, or taken in by another as a steer.
+            with contextlib.suppress(sqlite3.Error):
+                await self._database.write(save_turn(msgspec.structs.replace(self.row, state=State.DONE)))
+        self.feed.publish(terminal, logged=logged)
         return terminal
 
     async def finish(self, terminal: StoredEvent) -> None:
