@@ -3,6 +3,8 @@
 Steps are the unit, so a boundary never falls between a call and its result.
 """
 
+from itertools import groupby
+
 from harness_host.auxiliary import complete
 from harness_host.conversation import Conversation
 from harness_host.pruning import pruned, size_of
@@ -16,6 +18,9 @@ AFTER_TURN_FROM = 0.75
 FITS_UP_TO = 0.9
 PRUNING_SUFFICES_AT = 0.6
 TAIL = 0.2
+PROMPT_STAYS_WHOLE_UP_TO = 0.6
+
+_TERSE_PROMPT = 8000  # characters, for a summary request that fits no other way
 
 _SUMMARISE = """Stop here and summarise this conversation for an agent who will carry on with only your summary \
 and the last few messages. Do not call tools. Give, as far as they apply: what the user asked for, with \
@@ -36,10 +41,14 @@ class Compactor:
         """Before each request. While the context fits, this waits for nothing."""
         if not self._over(FITS_UP_TO):
             return
-        problem = "" if self._futile else await self._compact("threshold", FITS_UP_TO)
-        self._futile = self._over(FITS_UP_TO)
         # A window that was only guessed from the model's name is for the provider to enforce.
-        if self._conversation.settings.context_window and self._over(1):
+        window = self._conversation.settings.context_window
+        if window and size_of(self._conversation.context.kept[-1]) > 4 * window:
+            raise self._too_large("")  # no summary would help, so keep the history as it is
+        last_chance = window and self._over(1)
+        problem = await self._compact("threshold", FITS_UP_TO) if last_chance or not self._futile else ""
+        self._futile = self._over(FITS_UP_TO)
+        if window and self._over(1):
             raise self._too_large(problem)
 
     async def after_overflow(self, message: str) -> None:
@@ -120,7 +129,8 @@ class Compactor:
     async def _build(self, cut: int, *, mid_turn: bool) -> Compaction:
         conversation, context = self._conversation, self._conversation.context
         steps = context.steps
-        old = [pruned(step, prompt_limit=conversation.endpoint.context_window) for step in steps[:cut]]
+        prompt_limit = int(4 * PROMPT_STAYS_WHOLE_UP_TO * conversation.endpoint.context_window)
+        old = [pruned(step, prompt_limit) for step in steps[:cut]]
         saved = sum(map(size_of, steps[:cut])) - sum(map(size_of, old))
         summary = context.summary
         if 4 * conversation.client.estimated_tokens - saved > self._room(PRUNING_SUFFICES_AT):
@@ -131,9 +141,11 @@ class Compactor:
     async def _summarise(self, exact: list[Step], shortened: list[Step]) -> str:
         """Send the session's own bytes, which the provider has cached. Send less only if they do not fit."""
         conversation = self._conversation
-        attempts = [conversation.context.steps, exact, shortened]
+        terse = [pruned(step, _TERSE_PROMPT) for step in exact]
+        attempts = [conversation.context.steps, exact, shortened, terse]
         while len(attempts[-1]) > 1:
             attempts.append(attempts[-1][len(attempts[-1]) // 2 :])
+        attempts = [steps for steps, _ in groupby(attempts)]
         for steps in attempts:
             client = conversation.client_for(steps)
             try:

@@ -10,6 +10,7 @@ from hotbed.settings.declared import TurnSettings
 from hotbed.settings.profile import Endpoint
 
 _SUMMARY = "<summary>\nThe earlier part of this conversation, summarised:\n\n{}\n</summary>"
+_NO_START = (Text("(The start of this conversation is not available.)"),)
 _NO_ANSWER = (Text("(This turn ended before I could answer.)"),)
 
 
@@ -85,7 +86,8 @@ class Conversation:
 
     def _headed(self, steps: Sequence[Step]) -> list[Step]:
         if not self.context.summary:
-            return list(steps)
+            headless = steps and isinstance(steps[0], Exchange)  # some servers want the user to speak first
+            return [UserMessage("", 0, _NO_START), *steps] if headless else list(steps)
         summary = _SUMMARY.format(self.context.summary)
         if steps and isinstance(steps[0], UserMessage):
             return [with_note(steps[0], summary), *steps[1:]]

@@ -41,7 +41,7 @@ def _shortened(content: Content, over: int, ends: int) -> Content:
 def pruned(step: Step, prompt_limit: int) -> Step:
     """The user's own words are cut only past `prompt_limit`, where they would leave no room for a summary."""
     if isinstance(step, UserMessage):
-        return replace(step, content=_shortened(step.content, prompt_limit, prompt_limit // 4))
+        return replace(step, content=_shortened(step.content, prompt_limit, prompt_limit // 8))
     results = (
         replace(result, content=_shortened(result.content, PRUNE_OVER, _KEPT_ENDS)) for result in step.results
     )

@@ -35,7 +35,7 @@ class Context(Struct):
     carried: list[Step] = []  # steps that live in the last compaction's record
     kept: list[Step] = []  # steps that live in the log itself
     boundary: int = 0
-    note: str = ""  # the last one that the model can still see
+    note: str = ""  # the last one among the kept steps when the log was read
 
     @property
     def steps(self) -> list[Step]:
@@ -45,8 +45,6 @@ class Context(Struct):
         # If `first_kept` was lost to damage, keeping too much is the safe mistake.
         first = next((i for i, step in enumerate(self.kept) if step.key == compaction.first_kept), 0)
         del self.kept[:first]
-        if compaction.summary != self.summary:
-            self.note = ""
         self.summary, self.carried = compaction.summary, list(compaction.carried)
         self.boundary = compaction.base + 1
 
@@ -108,6 +106,7 @@ class Fold:
     def __init__(self, records: Iterable[ContextRecord]) -> None:
         self._context = Context()
         self._steps: dict[StepKey, UserMessage | Draft] = {}
+        self._note: Note | None = None
         for record in records:
             self._add(record)
 
@@ -121,10 +120,10 @@ class Fold:
         key = record.key
         step = self._steps.get(key)
         if isinstance(record, UserMessage):
-            self._steps[key] = record
+            self._steps.setdefault(key, record)  # recovery writes it again if it cannot read the log
         elif isinstance(record, Note):
             if isinstance(step, UserMessage):
-                self._steps[key], self._context.note = with_note(step, record.text), record.text
+                self._steps[key], self._note = with_note(step, record.text), record
         else:
             if not isinstance(step, Draft):
                 step = self._steps[key] = Draft(key)
@@ -134,5 +133,8 @@ class Fold:
         return [step for step in self._steps.values() if isinstance(step, Draft)]
 
     def context(self) -> Context:
-        self._context.kept = [s.exchange() if isinstance(s, Draft) else s for s in self._steps.values()]
+        # Damage can leave results whose calls are gone, which no provider would accept.
+        whole = (s for s in self._steps.values() if not isinstance(s, Draft) or s.message or s.started)
+        self._context.kept = [s.exchange() if isinstance(s, Draft) else s for s in whole]
+        self._context.note = self._note.text if self._note and self._note.key in self._steps else ""
         return self._context
