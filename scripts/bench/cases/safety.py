@@ -7,6 +7,7 @@ import msgspec
 
 from hotbed.scripted import Reply
 from scripts.bench.agent import Agent
+from scripts.bench.crashes import measure
 from scripts.bench.errors import require
 from scripts.bench.instant_model import ANSWER
 from scripts.bench.rig import Rig, started
@@ -23,8 +24,6 @@ def stable_prefix(rig: Rig) -> Iterator[Line]:
 
 
 def crashes(rig: Rig) -> Iterator[Line]:
-    from scripts.bench.crashes import measure
-
     for what, count in measure(rig.folder(), kills=_KILLS).items():
         yield none_of(f"{_KILLS} SIGKILLs: {what.replace('_', ' ')}", count)
 
