@@ -1,0 +1,31 @@
+import pytest
+
+from hotbed.scripted import ScriptedModel
+from tests.rig import Daemon, clean_env
+
+
+@pytest.fixture(scope="module")
+def _shared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shared")
+    (folder / "workspace").mkdir()
+    with ScriptedModel() as model:
+        daemon = Daemon(clean_env(folder, model), folder / "workspace")
+        daemon.model = model
+        try:
+            yield daemon.start()
+        finally:
+            daemon.close()
+
+
+@pytest.fixture
+def shared(_shared):
+    """One daemon for the module, with its model as `.model`."""
+    script = _shared.model.script
+    _shared.model.requests.clear()
+    yield _shared
+    _shared.model.script = script
+
+
+@pytest.fixture(params=[True, False], ids=["in_process", "child"])
+def mode(request):
+    return {"harness_in_process": request.param}
