@@ -17,7 +17,7 @@ _decode = msgspec.json.Decoder(ToHarness).decode
 
 
 def run(lifeline: int, *, standby: bool) -> NoReturn:
-    lifetime = Lifetime(lifeline, runs_tools=True)
+    lifetime = Lifetime(lifeline, ends_descendants=True)
     try:
         uvloop.new_event_loop().run_until_complete(_serve(_take_stdio(), lifetime, standby))
     except BaseException:
@@ -42,7 +42,7 @@ async def _serve(sock: socket.socket, lifetime: Lifetime, standby: bool) -> None
             lifetime.grace_ms = max(frame.begin.grace_ms, 1)
         host.receive(frame)
 
-    runner = Channel(sock, receive, lambda: lifetime.exit(1))
+    runner = Channel(sock, lifetime.exiting_on_error(receive), lambda: lifetime.exit(1))
     host = Host(runner, standby=standby)
     await host.serve()
     await runner.drained()

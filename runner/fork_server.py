@@ -3,6 +3,7 @@
 It has no threads and no event loop, which is what makes forking safe. Its socket is also its lifeline.
 """
 
+import contextlib
 import gc
 import os
 import select
@@ -13,7 +14,9 @@ import traceback
 from typing import NoReturn
 
 import msgspec
+import psutil
 
+from hotbed.processes.groups import end_descendants
 from hotbed.processes.lifetime import require_build
 from hotbed.processes.reaper import exited_children
 from hotbed.protocol.frames import Exited, Forked, Launch, Ready
@@ -81,10 +84,11 @@ def main() -> None:
     hosting.import_harness()  # a failure is the runner's to report, with its fallback
     gc.collect()
     gc.freeze()  # or each child's collector would write to, and so copy, every page
-    try:
+    with contextlib.suppress(ConnectionError):
         ForkServer(socket.socket(fileno=int(sys.argv[2]))).serve()
-    except ConnectionError:
-        return  # the supervisor has gone
+    # The supervisor has gone. Runners end themselves, unless they are stopped or stuck in C.
+    psutil.wait_procs(psutil.Process().children(), timeout=1)
+    end_descendants()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from time import monotonic_ns
 from typing import NoReturn
 
@@ -24,7 +25,8 @@ def run(launch: Launch, channel: int, lifeline: int) -> NoReturn:
     for descriptor in (channel, lifeline):
         os.set_inheritable(descriptor, False)
     hosting = load_harness(launch, (channel, lifeline))
-    lifetime = Lifetime(lifeline, runs_tools=isinstance(hosting, InProcess))
+    # A child host may be too stuck to end itself. But without a subreaper only it knows all of its tools.
+    lifetime = Lifetime(lifeline, ends_descendants=isinstance(hosting, InProcess) or sys.platform == "linux")
     runner = Runner(hosting, lifetime, started_ns)
     status = uvloop.new_event_loop().run_until_complete(runner.serve(socket.socket(fileno=channel)))
     # A shell's convention, so that the supervisor can tell which signal ended a child host.
@@ -40,7 +42,8 @@ class Runner:
         self._load: Load | None = None
 
     async def serve(self, sock: socket.socket) -> int:
-        self._supervisor = Channel(sock, self._receive, lambda: self._lifetime.exit(1))
+        receive = self._lifetime.exiting_on_error(self._receive)
+        self._supervisor = Channel(sock, receive, lambda: self._lifetime.exit(1))
         self._hosting.attach(self._supervisor)
         self._loaded_ns = monotonic_ns()
         status = await self._hosting.finished()

@@ -3,6 +3,8 @@
 import os
 import signal
 import threading
+import traceback
+from collections.abc import Callable
 from typing import NoReturn
 
 from hotbed.processes.groups import end_descendants
@@ -16,9 +18,10 @@ def require_build(parent_build: str) -> None:
 
 
 class Lifetime:
-    def __init__(self, lifeline: int, *, runs_tools: bool) -> None:
+    def __init__(self, lifeline: int, *, ends_descendants: bool) -> None:
         self.grace_ms = 0  # set when a turn begins; until then a signal acts at once
-        self._runs_tools = runs_tools
+        self._ends_descendants = ends_descendants
+        self._exiting = threading.RLock()  # or one thread could exit halfway through the other's clean-up
         self._stopping = False
         os.set_inheritable(lifeline, False)
         # Plain handlers and a thread, so that a blocked event loop delays none of this.
@@ -28,11 +31,24 @@ class Lifetime:
         threading.Thread(target=self._outlive_no_parent, args=(lifeline,), daemon=True).start()
 
     def exit(self, code: int) -> NoReturn:
+        self._exiting.acquire()
         try:
-            if self._runs_tools:
+            if self._ends_descendants:
                 end_descendants()
         finally:
             os._exit(code)
+
+    def exiting_on_error(self, receive: Callable[[bytes], None]) -> Callable[[bytes], None]:
+        """The event loop would swallow the error, and the turn would wait for a watchdog."""
+
+        def guarded(line: bytes) -> None:
+            try:
+                receive(line)
+            except Exception:
+                traceback.print_exc()
+                self.exit(1)
+
+        return guarded
 
     def _outlive_no_parent(self, lifeline: int) -> None:
         os.read(lifeline, 1)  # nothing is ever written: it returns when the parent's end closes

@@ -1,6 +1,7 @@
 """The supervisor's own children: how they start, where their stray output goes, and their orphans."""
 
 import asyncio
+import contextlib
 import os
 import subprocess
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ _OUTPUT_PAUSE_S = 0.005  # between reads, so that a flood of prints cannot take 
 
 class Children:
     def __init__(self, ledger: Ledger, env: dict[str, str]) -> None:
+        self._inherited = psutil.Process().children()  # as after `something & exec hotbed serve`
         adopt_orphans()
         self.reaper = Reaper()
         self.ledger = ledger
@@ -40,10 +42,12 @@ class Children:
         )
 
     def end_orphans(self) -> None:
-        """A child that the supervisor did not start was adopted from a runner that died."""
+        """End what was adopted from runners that died. Nothing of theirs is in the supervisor's session."""
         for child in psutil.Process().children():
-            if not self.reaper.watches(child.pid):
-                kill_tree(child)
+            if not self.reaper.watches(child.pid) and child not in self._inherited:
+                with contextlib.suppress(OSError):
+                    if os.getsid(child.pid) != os.getsid(0):
+                        kill_tree(child)
 
     def _watch_output(self) -> None:
         self._loop.add_reader(self._output, self._log_output)

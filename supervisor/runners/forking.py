@@ -18,6 +18,7 @@ from supervisor.runners.children import Children
 log = structlog.get_logger()
 _decode = msgspec.json.Decoder(Ready | Forked | Exited).decode
 OnStart = Callable[[int, asyncio.Future[int]], None]
+_FORK_LIMIT_S, _START_LIMIT_S = 2.0, 30.0
 
 
 class ForkServer:
@@ -52,6 +53,7 @@ class ForkServer:
         except OSError:
             return False
         self._asked.append(on_start)
+        self._loop.call_later(_FORK_LIMIT_S if self.ready else _START_LIMIT_S, self._require_answer, on_start)
         return True
 
     def kill(self) -> None:
@@ -63,6 +65,14 @@ class ForkServer:
         if self.pid is not None:
             self.kill()
             await self._exited
+
+    def _require_answer(self, on_start: OnStart) -> None:
+        """Ending a silent fork server sends the turns that wait for it to other runners."""
+        if on_start in self._asked:
+            self._read()
+        if on_start in self._asked:
+            log.warning("fork_server_silent", pid=self.pid)
+            self.kill()
 
     def _read(self) -> None:
         assert self._control is not None

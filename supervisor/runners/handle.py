@@ -12,6 +12,7 @@ import structlog
 
 from hotbed.processes.groups import signal_group
 from hotbed.protocol.channel import Channel
+from hotbed.protocol.events import TERMINAL
 from hotbed.protocol.frames import Answer, FromRunner, Launch, Log, Reaped, Relay, Spawned, ToRunner
 from supervisor.runners.children import Children
 from supervisor.runners.forking import ForkServer
@@ -31,10 +32,9 @@ class Runner:
         self.log = structlog.get_logger()
         self._children = children
         self._loop = asyncio.get_running_loop()
-        self.gone: asyncio.Future[int | None] = (
-            self._loop.create_future()
-        )  # its exit status, if that is known
+        self.gone: asyncio.Future[int | None] = self._loop.create_future()  # its exit status, if known
         self._status: int | None = None
+        self._ended_turn = False
         self._groups: set[int] = set()
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             near, far = socket.socketpair()
@@ -79,6 +79,7 @@ class Runner:
             return
         match frame:
             case Relay():
+                self._ended_turn |= frame.event.event_type in TERMINAL
                 self.on_frame(frame)
             case Spawned():
                 self.has_tools = True
@@ -117,6 +118,6 @@ class Runner:
         os.close(self._lifeline)
         for pid in self._groups:
             self._children.ledger.end(pid)
-        if self.has_tools and self._status != 0:
+        if self.has_tools and not (self._ended_turn and self._status == 0):
             self._children.end_orphans()
         self.gone.set_result(self._status)
