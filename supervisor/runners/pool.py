@@ -126,6 +126,7 @@ class Pool:
             self.discard(session)
             kind = Kind.of(resolved.profile.settings)
             if not (standby := self._take_blank(kind) or self._new_standby(kind)):
+                self._prime_after_backoff(session)
                 return
             standby.session, standby.revision, standby.resolved = session, session.revision, resolved
             standby.ready = False
@@ -217,6 +218,10 @@ class Pool:
         self._expire_later(standby)
         return standby
 
+    def _prime_after_backoff(self, session: Session) -> None:
+        if self._backoff.failures <= _REPRIMES:
+            self._loop.call_later(self._backoff.remaining() + 0.005, self.prime_if_idle, session)
+
     def _on_standby_frame(self, standby: Standby, frame: FromRunner) -> None:
         if isinstance(frame, Ready):
             standby.ready = True
@@ -277,7 +282,7 @@ class Pool:
             del self._blank[standby.kind]
         if not runner.killed:
             log.warning("standby_died", pid=runner.pid, how=describe_exit(runner.gone.result()))
-            delay_s = self._backoff.failed()
-            if standby.session and self._backoff.failures <= _REPRIMES:
-                self._loop.call_later(delay_s + 0.005, self.prime_if_idle, standby.session)
+            self._backoff.failed()
+            if standby.session:
+                self._prime_after_backoff(standby.session)
         self._replace_blanks_after(0)
