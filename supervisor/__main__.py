@@ -29,6 +29,7 @@ def _allow_many_files() -> None:
 
 
 def _serve(home: Home, auto_started: bool) -> None:
+    import structlog
     import uvloop
     from msgspec.structs import replace
 
@@ -40,18 +41,24 @@ def _serve(home: Home, auto_started: bool) -> None:
     if settings.status_file:
         settings = replace(settings, status_file=os.path.abspath(os.path.expanduser(settings.status_file)))
     os.chdir("/")  # so that it pins no folder, and no child finds modules in one
+    stderr = os.dup(sys.stderr.fileno())
 
     async def run() -> None:
         daemon = Daemon(home, settings, usual, auto_started=auto_started)
-        if auto_started:  # until here its stderr went to the client, to explain a failure to start
+        if auto_started:  # its stderr goes to the client, and is only for explaining a failure to start
             os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
         logs.configure(home.log)
-        await daemon.run()
+        try:
+            await daemon.run()
+        except Exception:
+            structlog.get_logger().exception("daemon_failed")
+            raise
 
     try:
         uvloop.new_event_loop().run_until_complete(run())
     finally:
         logs.close()
+        os.dup2(stderr, sys.stderr.fileno())
 
 
 def _leave(message: str, code: int) -> NoReturn:

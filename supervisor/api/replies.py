@@ -68,7 +68,9 @@ async def read_body(request: web.Request, declared: type[B]) -> B:
         body = b"" if too_large else await request.read()
     except web.HTTPRequestEntityTooLarge:
         too_large = True
-    if too_large:
+    except web.RequestPayloadError:
+        raise HotbedError("bad_request", "The body is not encoded as its headers say.") from None
+    if too_large or len(body) > BODY_LIMIT:
         raise HotbedError("too_large", f"The request is over the limit of {BODY_LIMIT} bytes.")
     try:
         return msgspec.convert(load_foreign_json(body or b"{}"), declared)

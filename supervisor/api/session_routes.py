@@ -9,6 +9,7 @@ from cache.log import LogError
 from hotbed.errors import HotbedError
 from hotbed.protocol import api
 from hotbed.protocol.events import now
+from hotbed.protocol.text import well_formed
 from supervisor.api.replies import read_body, read_query, reply
 from supervisor.api.streams import find_turn
 from supervisor.store.history import read_page
@@ -25,7 +26,10 @@ def existing_folder(path: str) -> str:
         raise HotbedError("bad_request", f"The workspace must be an absolute path, not {path!r}.")
     if not os.path.isdir(path):
         raise HotbedError("workspace_not_found", f"The workspace {path!r} does not exist or is not a folder.")
-    return os.path.realpath(path)
+    real = os.path.realpath(path)
+    if well_formed(real) != real:
+        raise HotbedError("bad_workspace", f"The workspace's real path {real!r} is not UTF-8. Rename it.")
+    return real
 
 
 class SessionRoutes:

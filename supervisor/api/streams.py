@@ -7,6 +7,7 @@ from time import monotonic_ns
 from aiohttp import web
 
 from hotbed.errors import HotbedError
+from hotbed.protocol.text import well_formed
 from supervisor.store.rows import TurnRow
 from supervisor.store.session import Session
 from supervisor.turns.feed import Encoded
@@ -19,6 +20,7 @@ _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 
 
 def find_turn(services: Services, session: Session, input_id: str) -> Turn | TurnRow:
+    input_id = well_formed(input_id)  # a header may hold any bytes
     if found := session.turns.get(input_id) or services.database.turn(session.id, input_id):
         return found
     raise HotbedError("turn_not_found", f"The session {session.id} has no turn {input_id!r}.")
