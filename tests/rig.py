@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from hotbed.processes.unix_socket import at_short_path
+from hotbed.scripted import Reply, ScriptedModel
 
 HOTBED = [sys.executable, "-P", "-m", "hotbed"]
 KEY = "sk-test-0123456789abcdef"
@@ -236,3 +237,49 @@ class Daemon:
 def _collect(pipe, lines):
     with pipe:
         lines.extend(line.rstrip("\n") for line in pipe)
+
+
+def fault_env(folder):
+    """Variables for a daemon that tests/runner/faults/sitecustomize.py acts on, with its switches in `folder`."""
+    return {"PYTHONPATH": Path(__file__).parent / "runner" / "faults", "FAULTS": folder}
+
+
+def held(*deltas):
+    """A reply that pauses after its first delta, until `reply.hold.set()`."""
+    return Reply(deltas or ["one ", "two"], hold=threading.Event())
+
+
+def all_end(pids):
+    return eventually(lambda: not any(map(alive, pids)))
+
+
+@contextlib.contextmanager
+def shared_daemon(folder, **env):
+    """For a module's fixture: a daemon with faults on call, whose scripted model is `daemon.model`."""
+    with ScriptedModel(key=KEY) as model:
+        daemon = Daemon(clean_env(folder, model) | fault_env(folder) | env, folder)
+        daemon.model, daemon.switches = model, folder
+        with contextlib.closing(daemon):
+            yield daemon.start()
+
+
+def afresh(daemon, workspace):
+    """A shared daemon for the next test: a new workspace, and a model that has heard nothing."""
+    daemon.workspace = workspace
+    daemon.model.requests.clear()
+    daemon.model._queued.clear()
+    return daemon
+
+
+def start_stragglers(daemon, model, session, prompt="hello"):
+    """Begins a turn whose tool waits, with a grandchild and an orphan in its own session. Returns their pids too."""
+    leave = f"{sys.executable} -Sc 'import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(120)'"
+    command = f"(sleep 120 & echo $! >> pids; wait) & ({leave} >> pids &); echo $$ >> pids; sleep 120"
+    listed = daemon.workspace / "pids"
+    listed.write_text("")
+    model.say(Reply(calls=[("bash", {"command": command})]))
+    turn = daemon.begin(session, prompt)
+    eventually(lambda: listed.read_text().count("\n") == 3)
+    pids = [int(pid) for pid in listed.read_text().split()]
+    assert all(map(alive, pids))
+    return turn, pids
