@@ -67,11 +67,11 @@ class Host:
         self._warming = asyncio.create_task(self._warm_primed(workbench))
 
     async def _warm_blank(self) -> None:
-        await rehearse("openai", self._processes)
+        await rehearse("openai")
         self._uplink.send(Ready())
 
     async def _warm_primed(self, workbench: Workbench) -> None:
         await asyncio.sleep(_QUIET_S)
         await workbench.shell.prepare()
-        await rehearse(workbench.profile.model.api, self._processes)
+        await rehearse(workbench.profile.model.api)
         self._uplink.send(Ready())

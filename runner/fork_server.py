@@ -1,6 +1,6 @@
 """Holds the runner and the harness imported, and forks a runner on request: `BUILD SOCKET_FD`.
 
-It has no threads and no event loop, which is what makes forking safe. Its socket is also its lifeline.
+It has no threads and no event loop by then, which makes forking safe. Its socket is also its lifeline.
 """
 
 import contextlib
@@ -81,7 +81,10 @@ class ForkServer:
 
 def main() -> None:
     require_build(sys.argv[1])
-    hosting.import_harness()  # a failure is the runner's to report, with its fallback
+    if not hosting.import_harness():  # a failure is the runner's to report, with its fallback
+        from harness_host.rehearsal import rehearse_before_forking
+
+        rehearse_before_forking()
     gc.collect()
     gc.freeze()  # or each child's collector would write to, and so copy, every page
     with contextlib.suppress(ConnectionError):
