@@ -1,6 +1,7 @@
 """A turn's tool processes. The supervisor hears of each, so that it can end them if this process dies."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ class ToolProcesses:
         self._announcements: dict[int, asyncio.Future[Answer]] = {}
 
     def spawn(self, argv: Sequence[str], **options: Any) -> tuple[int, asyncio.Future[int]]:
+        if options.get("env") is not None:
+            options["env"] = {**options["env"], groups.LINEAGE: os.environ.get(groups.LINEAGE, "")}
         pid, exited = self._reaper.spawn(argv, **options)
         self._announcements[pid] = self._uplink.ask(Spawned(pid))
         exited.add_done_callback(lambda _: self._on_exit(pid))

@@ -56,7 +56,7 @@ class Daemon:
         services = self._services
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, lambda: self.stop(self._stopping.is_set()))
-        self._children.ledger.sweep_leftovers()
+        self._children.ledger.open()
         services.pool.start()
         if services.database.is_new:
             await services.sessions.rebuild_index()
@@ -119,3 +119,4 @@ class Daemon:
         await asyncio.gather(*(runner.gone for runner in pool.runners))
         await pool.fork_server.close()
         self._children.end_orphans()
+        self._children.ledger.close()

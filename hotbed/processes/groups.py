@@ -6,6 +6,8 @@ import signal
 
 import psutil
 
+# Set for everything that a daemon starts, to a value that no other process has.
+LINEAGE = "HB_LINEAGE"
 # Started by this process but no longer its descendants, as happens where there is no subreaper.
 detached: list[psutil.Process] = []
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import psutil
 import structlog
 
-from hotbed.processes.groups import kill_tree
+from hotbed.processes.groups import LINEAGE, kill_tree
 from hotbed.processes.programs import build_id, command
 from hotbed.processes.reaper import Reaper, adopt_orphans
 from supervisor.runners.ledger import Ledger
@@ -24,7 +24,7 @@ class Children:
         adopt_orphans()
         self.reaper = Reaper()
         self.ledger = ledger
-        self._env = env
+        self._env = env | {LINEAGE: ledger.lineage}
         self._loop = asyncio.get_running_loop()
         self._output, self._output_sink = os.pipe()
         self._watch_output()

@@ -1,17 +1,21 @@
 """Which processes the daemon answers for, kept on disk so that the next daemon can sweep up after a crash.
 
 Each is an empty file named `PID-START`, which needs no sync and works on a full disk.
+A grandchild may have been orphaned before anyone reported it. It is known by the random lineage that it
+inherited from the daemon, which one more file names.
 """
 
 import contextlib
 import os
+from collections.abc import Iterator
 
 import psutil
 import structlog
 
-from hotbed.processes.groups import kill_tree
+from hotbed.processes.groups import LINEAGE, kill_tree
 
 log = structlog.get_logger()
+_LINEAGE_PREFIX = "lineage-"
 
 
 def _name(process: psutil.Process) -> str:
@@ -30,32 +34,57 @@ def _boot_id() -> str:
 _BOOT = _boot_id()
 
 
+def _named(name: str) -> Iterator[psutil.Process]:
+    with contextlib.suppress(psutil.Error, OSError, ValueError):
+        process = psutil.Process(int(name.partition("-")[0]))
+        if _name(process) == name:
+            yield process
+
+
+def _heirs_of(lineage: str) -> Iterator[psutil.Process]:
+    """Not this daemon's own ancestors, should a leftover have started it."""
+    spared = {psutil.Process(), *psutil.Process().parents()}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process not in spared and process.environ().get(LINEAGE) == lineage:
+                yield process
+
+
 class Ledger:
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self.lineage = f"{_LINEAGE_PREFIX}{os.urandom(16).hex()}"
         self._entries: dict[int, tuple[psutil.Process, str]] = {}
         os.makedirs(folder, 0o700, exist_ok=True)
 
-    def sweep_leftovers(self) -> None:
+    def open(self) -> None:
+        """Sweeps up after a daemon that did not `close`."""
         for name in os.listdir(self._folder):
-            with contextlib.suppress(psutil.Error, OSError, ValueError):
-                process = psutil.Process(int(name.partition("-")[0]))
-                if _name(process) == name:
-                    log.warning("leftover_process_ended", pid=process.pid)
-                    kill_tree(process)
+            for process in _heirs_of(name) if name.startswith(_LINEAGE_PREFIX) else _named(name):
+                log.warning("leftover_process_ended", pid=process.pid)
+                kill_tree(process)
             os.unlink(os.path.join(self._folder, name))
+        self._note(self.lineage)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(self._folder, self.lineage))
+
+    def _note(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.close(os.open(os.path.join(self._folder, name), os.O_CREAT | os.O_WRONLY, 0o600))
 
     def add(self, pid: int) -> None:
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            path = os.path.join(self._folder, _name(process))
-            self._entries[pid] = process, path
-            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+            name = _name(process)
+            self._entries[pid] = process, name
+            self._note(name)
 
     def forget(self, pid: int) -> None:
         if entry := self._entries.pop(pid, None):
             with contextlib.suppress(OSError):
-                os.unlink(entry[1])
+                os.unlink(os.path.join(self._folder, entry[1]))
 
     def end(self, pid: int) -> None:
         if (entry := self._entries.get(pid)) and entry[0].is_running():

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from hotbed.scripted import Reply
 from tests.rig import HOTBED, alive, all_end, eventually, fault_env, held, start_stragglers
 
 
@@ -121,6 +122,21 @@ def test_the_next_start_sweeps_leftovers_and_spares_a_reused_pid(serve, model):
             assert entry not in os.listdir(ledger)
         finally:
             stranger.kill()
+
+
+def test_the_next_start_sweeps_an_orphan_that_nobody_had_reported(serve, model, workspace):
+    daemon = serve()
+    model.say(Reply(calls=[("bash", {"command": "(setsid sleep 600 & echo $! > pid); sleep 600"})]))
+    turn = daemon.begin(daemon.session())
+    runner = psutil.Process(turn.until("run_started")["payload"]["runner_pid"])
+    orphan = int(eventually(lambda: (workspace / "pid").exists() and (workspace / "pid").read_text()))
+    psutil.Process(daemon.process.pid).suspend()  # so that neither can clean up after the other
+    runner.kill()
+    daemon.stop(signal.SIGKILL)
+    turn.close()
+    assert alive(orphan)
+    daemon.start()
+    all_end([orphan])
 
 
 def test_the_daemon_spares_a_child_that_it_inherited_through_exec(unstarted):
