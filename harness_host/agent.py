@@ -10,6 +10,7 @@ from harness_host.compaction import Compactor
 from harness_host.hooks import Hooks
 from harness_host.limits import Allowance
 from harness_host.model.types import Failure, Reply
+from harness_host.notes import compose_note
 from harness_host.reporter import NestedReporter, Reporter
 from harness_host.retries import Retries
 from harness_host.scheduler import Step
@@ -24,6 +25,9 @@ from hotbed.protocol.records import Content, StepKey, Text, Thinking, UserMessag
 
 _CUT_SHORT = Failure(
     "model_error", "The model reached its output limit in the middle of a tool call.", True, 0
+)
+_SUB_AGENT = (
+    "You are a sub-agent. Only your last message reaches the agent that sent you, so make it a full report."
 )
 
 
@@ -58,6 +62,7 @@ class Agent:
                 continue
             self._retries.used, self._overflowed = 0, False
             if not step.calls and not self.steering:
+                self._explain_silence(reply)
                 return Ending(
                     text_of(reply.message.content), "max_output_tokens" if reply.stop == "length" else ""
                 )
@@ -79,6 +84,12 @@ class Agent:
         finally:
             if step.draft.message is not None:
                 self._conversation.add(step.draft.exchange())
+
+    def _explain_silence(self, reply: Reply) -> None:
+        if reply.stop == "refusal":
+            self._reporter.emit("warning", {"message": "The model or its provider declined to go on."})
+        elif reply.stop == "end" and not text_of(reply.message.content).strip():
+            self._reporter.emit("warning", {"message": "The model ended its reply without any text."})
 
     async def _recover(self, failure: Failure, reply: Reply, step: Step) -> None:
         calls = call_outcomes([step.draft]) + [
@@ -131,11 +142,13 @@ class Agent:
         )
         profile = replace(profile, settings=settings, model=profile.fast_model or profile.model)
         reporter = NestedReporter(self._reporter, current_call.get().id)
-        context = Context(kept=[UserMessage(reporter.input_id, 0, (Text(call.prompt),))])
+        briefing = (compose_note(parent.plan, settings.permission_mode), _SUB_AGENT, call.prompt)
+        context = Context(kept=[UserMessage(reporter.input_id, 0, tuple(map(Text, briefing)))])
         load = Load(
             replace(parent.scope, profile=profile, env=dict(parent.context.env)), parent.plan, context
         )
         workbench = Workbench(load, parent.uplink, parent.processes, parent.depth + 1)
+        workbench.under_ask = parent.under_ask or parent.profile.settings.permission_mode == "ask"
         try:
             ending = await Agent(workbench, reporter, self._allowance, self._hooks, stored=False).run()
         except HotbedError as error:

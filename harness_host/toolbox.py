@@ -17,6 +17,7 @@ from hotbed.protocol.records import Call, Content, Intent, Text, ToolResult, tex
 from hotbed.protocol.text import load_foreign_json
 
 current_call: ContextVar[Call] = ContextVar("current_call")
+_FREE_WHEN_READ_ONLY = ("bash", "web_fetch")  # and yet they need approval in `ask` mode
 
 
 def _arguments(call: Call) -> dict[str, Any]:
@@ -112,7 +113,13 @@ class Toolbox:
         action = tools[call.name].prepare(arguments)
         if action.approval:
             await self.approve(action.approval)
+        elif self._would_outrank_parent(call):
+            await self.approve(f"A sub-agent's {call.name} needs approval in `ask` mode")
         return action
+
+    def _would_outrank_parent(self, call: Call) -> bool:
+        read_only = self._workbench.profile.settings.permission_mode == "read-only"
+        return self._workbench.under_ask and read_only and call.name in _FREE_WHEN_READ_ONLY
 
     def _redacted(self, content: Content) -> Content:
         redact = self._workbench.profile.redact

@@ -31,6 +31,8 @@ class Turn:
         self.steering = self._agent.steering
         self._cancellable: asyncio.Task[None] | None = None
         self._cancelled = False
+        self._owes_end_hooks = bool(self._hooks) and not start.begin.aside
+        self._terminal: Payload = {}
         start.stages["harness_load"] += received_ns - start.sent_ns
         self._reporter.start_clock(start.stages, received_ns)
         if start.begin.env is not None:
@@ -43,7 +45,7 @@ class Turn:
 
     async def run(self) -> None:
         answered = await self.answer()
-        for errand in (self._end_processes, self._compact, self._title):
+        for errand in (self._late_end_hooks, self._end_processes, self._compact, self._title):
             try:
                 await errand(answered)
             except Exception as error:
@@ -53,7 +55,7 @@ class Turn:
         """Up to the terminal event. Returns whether the model had its say."""
         self._announce()
         event_type, payload = await self._outcome()
-        allowance = self._allowance
+        allowance, self._terminal = self._allowance, payload
         self._reporter.timed.usage = allowance.first_usage
         self._reporter.report_timing()
         self._reporter.emit(event_type, {**payload, "usage": allowance.usage, "steps": allowance.steps})
@@ -86,8 +88,7 @@ class Turn:
             await self._add_prompt()
             ending = await self._agent.run()
             payload = {"status": "limit", "reason": ending.limit} if ending.limit else {"status": "success"}
-            if self._hooks:
-                await self._hooks.run("turn_end", {**payload, "text": ending.text})
+            await self._end_hooks({**payload, "text": ending.text})
             return "run_completed", payload
         except asyncio.CancelledError:
             if self._cancellable is not None:
@@ -117,6 +118,15 @@ class Turn:
             self._reporter.record(Note(prompt.input_id, 0, note))
             prompt = with_note(prompt, note)
         conversation.add(prompt)
+
+    async def _end_hooks(self, details: Payload) -> None:
+        if self._owes_end_hooks:
+            self._owes_end_hooks = False
+            await self._hooks.run("turn_end", details)
+
+    async def _late_end_hooks(self, _: bool) -> None:
+        """A failure or a cancellation is reported first, since it should wait for nothing."""
+        await self._end_hooks({"status": "failed", "text": "", **self._terminal})
 
     async def _end_processes(self, _: bool) -> None:
         try:

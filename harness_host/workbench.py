@@ -7,8 +7,7 @@ from pathlib import Path
 from harness_host.auxiliary import ask_fast_model
 from harness_host.conversation import Conversation
 from harness_host.notes import ask_git
-from harness_host.processes import ToolProcesses
-from harness_host.tools.base import Action, Tool, ToolContext
+from harness_host.tools.base import Action, Processes, Tool, ToolContext
 from harness_host.tools.builtin import builtin_tools
 from harness_host.tools.shell import Shell
 from harness_host.tools.task import MAX_DEPTH, Delegation, Task
@@ -21,8 +20,9 @@ class Workbench:
     # The agent that takes the workbench supplies these two.
     approve: Callable[[str], Awaitable[None]]
     delegate: Callable[[Delegation], Action]
+    under_ask = False  # a sub-agent's, with an agent in `ask` mode above it
 
-    def __init__(self, load: Load, uplink: Uplink, processes: ToolProcesses, depth: int = 0) -> None:
+    def __init__(self, load: Load, uplink: Uplink, processes: Processes, depth: int = 0) -> None:
         self.scope, self.plan, self.profile = load.scope, load.plan, load.scope.profile
         self.uplink, self.processes, self.depth = uplink, processes, depth
         scope, profile = self.scope, self.profile

@@ -6,6 +6,7 @@ import functools
 import os
 import socket
 import subprocess
+import sys
 from collections.abc import AsyncIterator, Sequence
 
 from harness_host.tools.base import ToolContext, ToolError
@@ -21,7 +22,10 @@ _PASSED_ON = ("HOME", "XDG_CONFIG_HOME")  # they lead to git's global ignore fil
 
 @functools.cache
 def ripgrep_path() -> str:
-    """Reads package metadata the first time, so priming may call it. Raises ToolError."""
+    """Raises ToolError."""
+    # Every turn is a new process, and importing `metadata` takes many times as long as a search.
+    if sys.prefix != sys.base_prefix and os.path.isfile(in_venv := os.path.join(sys.prefix, "bin", "rg")):
+        return os.path.realpath(in_venv)
     from importlib import metadata
 
     with contextlib.suppress(metadata.PackageNotFoundError):

@@ -28,7 +28,8 @@ class Launcher:
             context = self._context
             inputs = (dict(context.env), context.settings, context.workspace, context.readable)
             if not self._opened or self._opened[-1][0] != inputs:
-                self._opened.append((inputs, await self._mechanisms.open(context)))
+                opened = await self._mechanisms.open(context)  # a hook's end may replace the list meanwhile
+                self._opened.append((inputs, opened))
             return self._opened[-1][1]
 
     async def start(self, text: str, sandbox: Sandbox | None, stdin: bytes = b"") -> Command:
