@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 
 import aiohttp
@@ -21,6 +22,7 @@ from supervisor.store.session import Session
 from supervisor.telemetry import logs
 
 _SHORTEST_SECRET = 12  # shorter keys are placeholders such as "ollama", and common words
+_SECRET_HEADER = r"(?i)auth|key|token|secret"
 _STORED_VARIABLES = (
     "PATH",
     "HOME",
@@ -63,8 +65,7 @@ def startup_settings(home: Home) -> tuple[DaemonSettings, TurnSettings]:
     config = parse_config(read_config(Inputs(), home.config_file), home.config_file)
     values = config.values | parsing.from_environment(os.environ)
     usual = TurnSettings(**parsing.only(parsing.TURN, values))
-    for label in filter(None, (usual.model, usual.fast_model, usual.fallback_model)):
-        providers.provider_of(label, config.providers)
+    providers.check_models(usual, config.providers)
     return DaemonSettings(**parsing.only(parsing.DAEMON, values)), usual
 
 
@@ -110,8 +111,9 @@ class Profiles:
         values |= parsing.from_keys(caller.settings, "the request")
         warnings += self._daemon_wide_differences(values)
         settings = TurnSettings(**parsing.only(parsing.TURN, values))
-        model = settings.model or providers.model_from_keys(env)
-        settings = structs.replace(settings, model=model or await _ollama_model(env))
+        providers.check_models(settings, config.providers)
+        model = settings.model or providers.model_from_keys(env, config.providers)
+        settings = structs.replace(settings, model=model or await _ollama_model(env, config))
 
         def endpoint(label: str) -> Endpoint:
             return providers.endpoint_for(label, env, config.providers, settings)
@@ -148,7 +150,11 @@ class Profiles:
             return config, self._database.trusted_digest(workspace) is not None
         content = read_config(inputs, path)
         if self._database.trusted_digest(workspace) == config_digest(content):
-            return config.under(parse_config(content, path)), True
+            own = parse_config(content, path)
+            for name in parsing.only(parsing.DAEMON, own.values):
+                warnings.append(f"{name} in {path} is ignored: set it in {self._home.config_file}.")
+                del own.values[name]
+            return config.under(own), True
         if content is not None:
             warnings.append(
                 f"{path} is new or has changed, and is ignored until you run `hotbed trust` there."
@@ -172,7 +178,9 @@ def _check_variables(env: Mapping[str, str]) -> None:
 
 def _secrets(env: Mapping[str, str], config: Config) -> set[str]:
     values = {env.get(name, "").strip() for name in providers.secret_variables(config.providers)}
-    values |= {provider.api_key for provider in config.providers.values()}
+    for provider in config.providers.values():
+        given = (value for name, value in provider.headers.items() if re.search(_SECRET_HEADER, name))
+        values |= {provider.api_key, *(value.rpartition(" ")[2] for value in given)}
     return {value for value in values if len(value) >= _SHORTEST_SECRET}
 
 
@@ -191,9 +199,10 @@ def _storable(env: Mapping[str, str], config: Config) -> dict[str, str]:
     return {name: env[name] for name in (*_STORED_VARIABLES, *plain) if name in env}
 
 
-async def _ollama_model(env: Mapping[str, str]) -> str:
+async def _ollama_model(env: Mapping[str, str], config: Config) -> str:
     """The newest model that a local Ollama has, embedders aside."""
-    url = providers.base_url_of(providers.BUILT_IN["ollama"], env).removesuffix("/v1") + "/api/tags"
+    ollama = config.providers.get("ollama", providers.BUILT_IN["ollama"])
+    url = providers.base_url_of(ollama, env).removesuffix("/v1") + "/api/tags"
     try:
         async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(total=2)) as response:
             names = [model["name"] for model in (await response.json(content_type=None))["models"]]

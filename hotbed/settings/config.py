@@ -10,7 +10,7 @@ from msgspec import Struct
 from hotbed.errors import HotbedError
 from hotbed.settings import parsing
 from hotbed.settings.profile import Hook
-from hotbed.settings.providers import Provider
+from hotbed.settings.providers import BUILT_IN, Provider
 
 CONFIG_LIMIT = 1 << 20
 
@@ -33,6 +33,13 @@ def config_digest(content: bytes | None) -> str:
     return hashlib.sha256(content or b"").hexdigest()
 
 
+def _complete_built_in(tables: object) -> None:
+    """A table without an address adjusts the built-in provider of its name. One with its own gets no key."""
+    for name, table in tables.items() if isinstance(tables, dict) else ():
+        if name in BUILT_IN and isinstance(table, dict) and "base_url" not in table:
+            table |= msgspec.structs.asdict(BUILT_IN[name]) | table
+
+
 def parse_config(content: bytes | None, path: str) -> Config:
     if content is not None and len(content) > CONFIG_LIMIT:
         raise HotbedError("bad_setting", f"{path} is larger than {CONFIG_LIMIT} bytes.")
@@ -41,6 +48,7 @@ def parse_config(content: bytes | None, path: str) -> Config:
         tables: dict[str, object] = {
             name: document.pop(name) for name in ("providers", "hooks") if name in document
         }
+        _complete_built_in(tables.get("providers"))
         tables["values"] = parsing.from_keys(document, path)
         return msgspec.convert(tables, Config)
     except UnicodeDecodeError as error:

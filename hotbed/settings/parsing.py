@@ -60,7 +60,7 @@ def _convert(name: str, value: Any) -> Any:
     elif isinstance(value, str) and isinstance(field.default, tuple):
         value = [item.strip() for item in re.split("[,:]" if name == "writable_roots" else ",", value)]
         value = [item for item in value if item]
-    elif isinstance(value, str) and _choices(name):
+    elif isinstance(value, str) and choices(name):
         value = value.lower()
     converted = msgspec.convert(value, field.type)
     return tuple(map(_absolute, converted)) if name == "writable_roots" else converted
@@ -72,7 +72,7 @@ def _absolute(path: str) -> str:
     return expanded
 
 
-def _choices(name: str) -> tuple[str, ...]:
+def choices(name: str) -> tuple[str, ...]:
     base = get_args(_ALL[name].type)[0]
     return () if get_origin(base) is tuple else get_args(base)
 
@@ -85,4 +85,4 @@ def _expected(name: str) -> str:
         return f"a whole number, {get_args(field.type)[1].ge} or more"
     if isinstance(field.default, tuple):
         return "a list of absolute paths" if name == "writable_roots" else "a list of names"
-    return f"one of {', '.join(_choices(name))}" if _choices(name) else "text"
+    return f"one of {', '.join(choices(name))}" if choices(name) else "text"

@@ -4,13 +4,14 @@ import ipaddress
 import urllib.parse
 import urllib.request
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hotbed.errors import HotbedError
 from hotbed.settings.catalogue import DEFAULT_MODELS, limits_of
 from hotbed.settings.declared import TurnSettings
+from hotbed.settings.parsing import variable
 from hotbed.settings.profile import Api, Endpoint
 
 Env = Mapping[str, str]
@@ -26,8 +27,8 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
     api_key: str = ""
     headers: dict[str, str] = {}
     compress: Literal["", "gzip", "zstd"] = ""
-    context_window: int = 0
-    max_output_tokens: int = 0
+    context_window: Annotated[int, Meta(ge=0)] = 0
+    max_output_tokens: Annotated[int, Meta(ge=0)] = 0
 
 
 BUILT_IN = {
@@ -61,7 +62,7 @@ def _value(env: Env, name: str) -> str:
 
 
 def _key_variables(provider: Provider) -> tuple[str, ...]:
-    return (provider.api_key_env, *([_BEARER_TOKEN] if provider is BUILT_IN["anthropic"] else []))
+    return (provider.api_key_env, *([_BEARER_TOKEN] if provider.api_key_env == "ANTHROPIC_API_KEY" else []))
 
 
 def secret_variables(providers: Mapping[str, Provider]) -> set[str]:
@@ -73,25 +74,28 @@ def layered(daemon: Env, caller: Env, providers: Mapping[str, Provider]) -> dict
     """The caller's variables over the daemon's. The daemon's key never follows a caller to another server."""
     env = dict(daemon)
     for provider in (*BUILT_IN.values(), *providers.values()):
-        url = _value(caller, provider.base_url_env)
-        if url and url != (_value(daemon, provider.base_url_env) or provider.base_url):
+        moved = _value(caller, provider.base_url_env) and (
+            base_url_of(provider, caller) != base_url_of(provider, daemon)
+        )
+        if moved or any(_value(caller, name) for name in _key_variables(provider)):
             for name in _key_variables(provider):
                 env.pop(name, None)
     return env | {name: value for name, value in caller.items() if value.strip()}
 
 
-def model_from_keys(env: Env) -> str:
+def model_from_keys(env: Env, providers: Mapping[str, Provider]) -> str:
     # OpenAI's newest models take tools only over Responses, which other servers seldom speak.
     openai = "openai" if _value(env, "OPENAI_BASE_URL") else "openai-responses"
     for name in ("anthropic", openai, "deepseek", "openrouter"):
-        if any(_value(env, key) for key in _key_variables(BUILT_IN[name])):
+        provider = providers.get(name, BUILT_IN[name])
+        if provider.api_key or any(_value(env, key) for key in _key_variables(provider)):
             return f"{name}/{DEFAULT_MODELS[name]}"
     return ""
 
 
 def base_url_of(provider: Provider, env: Env) -> str:
     url = _value(env, provider.base_url_env) or provider.base_url
-    if provider is BUILT_IN["ollama"]:
+    if provider.base_url_env == "OLLAMA_HOST":
         # OLLAMA_HOST is a bind address: its scheme and port are optional, and it has no /v1.
         if "://" not in url:
             url = f"http://{url}" if url.rpartition(":")[2].isdigit() else f"http://{url}:11434"
@@ -99,13 +103,19 @@ def base_url_of(provider: Provider, env: Env) -> str:
     return url.rstrip("/")
 
 
-def provider_of(label: str, providers: Mapping[str, Provider]) -> Provider:
+def check_models(settings: TurnSettings, providers: Mapping[str, Provider]) -> None:
+    for name in ("model", "fast_model", "fallback_model"):
+        if label := getattr(settings, name):
+            provider_of(label, providers, variable(name))
+
+
+def provider_of(label: str, providers: Mapping[str, Provider], source: str = "HB_MODEL") -> Provider:
     name, _, model = label.partition("/")
     known = {**BUILT_IN, **providers}
     if name not in known or not model:
         raise HotbedError(
             "bad_setting",
-            f"The model {label!r} (HB_MODEL) must be PROVIDER/NAME, with a provider of: {', '.join(known)}.",
+            f"The model {label!r} ({source}) must be PROVIDER/NAME, with a provider of: {', '.join(known)}.",
         )
     return known[name]
 
