@@ -136,19 +136,16 @@ class Agent:
         return Action(lambda: self._run_sub_agent(call), side_effects=not call.read_only)
 
     async def _run_sub_agent(self, call: Delegation) -> str:
-        parent, profile = self._workbench, self._workbench.profile
-        settings = (
-            replace(profile.settings, permission_mode="read-only") if call.read_only else profile.settings
-        )
-        profile = replace(profile, settings=settings, model=profile.fast_model or profile.model)
+        parent = self._workbench
+        profile = parent.profile.read_only() if call.read_only else parent.profile
+        profile = replace(profile, model=profile.fast_model or profile.model)
         reporter = NestedReporter(self._reporter, current_call.get().id)
-        briefing = (compose_note(parent.plan, settings.permission_mode), _SUB_AGENT, call.prompt)
+        briefing = (compose_note(parent.plan, profile.settings.permission_mode), _SUB_AGENT, call.prompt)
         context = Context(kept=[UserMessage(reporter.input_id, 0, tuple(map(Text, briefing)))])
         load = Load(
             replace(parent.scope, profile=profile, env=dict(parent.context.env)), parent.plan, context
         )
         workbench = Workbench(load, parent.uplink, parent.processes, parent.depth + 1)
-        workbench.under_ask = parent.under_ask or parent.profile.settings.permission_mode == "ask"
         try:
             ending = await Agent(workbench, reporter, self._allowance, self._hooks, stored=False).run()
         except HotbedError as error:

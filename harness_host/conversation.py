@@ -11,7 +11,7 @@ from hotbed.settings.profile import Endpoint
 
 _SUMMARY = "<summary>\nThe earlier part of this conversation, summarised:\n\n{}\n</summary>"
 _NO_START = (Text("(The start of this conversation is not available.)"),)
-_NO_ANSWER = (Text("(This turn ended before I could answer.)"),)
+_NO_ANSWER = (Text("(No reply yet.)"),)
 
 
 class Conversation:

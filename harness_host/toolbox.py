@@ -119,7 +119,7 @@ class Toolbox:
 
     def _would_outrank_parent(self, call: Call) -> bool:
         read_only = self._workbench.profile.settings.permission_mode == "read-only"
-        return self._workbench.under_ask and read_only and call.name in _FREE_WHEN_READ_ONLY
+        return self._workbench.profile.under_ask and read_only and call.name in _FREE_WHEN_READ_ONLY
 
     def _redacted(self, content: Content) -> Content:
         redact = self._workbench.profile.redact

@@ -20,7 +20,6 @@ class Workbench:
     # The agent that takes the workbench supplies these two.
     approve: Callable[[str], Awaitable[None]]
     delegate: Callable[[Delegation], Action]
-    under_ask = False  # a sub-agent's, with an agent in `ask` mode above it
 
     def __init__(self, load: Load, uplink: Uplink, processes: Processes, depth: int = 0) -> None:
         self.scope, self.plan, self.profile = load.scope, load.plan, load.scope.profile

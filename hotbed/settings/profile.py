@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from hotbed.settings.declared import TurnSettings
 
@@ -53,6 +54,13 @@ class Profile(Struct, frozen=True):
     hooks: tuple[Hook, ...] = ()
     trusted: bool = False
     secrets: tuple[str, ...] = ()  # values that must appear in no event or log
+    under_ask: bool = False  # it was narrowed from `ask` mode, and must still ask for what that asks for
+
+    def read_only(self) -> "Profile":
+        under_ask = self.under_ask or self.settings.permission_mode == "ask"
+        return replace(
+            self, settings=replace(self.settings, permission_mode="read-only"), under_ask=under_ask
+        )
 
     def redact(self, text: str) -> str:
         for secret in self.secrets:

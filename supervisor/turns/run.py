@@ -7,7 +7,6 @@ from time import monotonic_ns
 from typing import TYPE_CHECKING
 
 import structlog
-from msgspec.structs import replace
 
 from hotbed.errors import HotbedError
 from hotbed.processes.reaper import describe_exit
@@ -32,11 +31,8 @@ _UNWRITTEN_LIMIT = 4 << 20  # past this the runner is not read until the disk ha
 class Run:
     def __init__(self, turn: "Turn", resolved: Resolved) -> None:
         self._turn, self._session, self._transcript = turn, turn.session, turn.transcript
-        self._pool, self._env, self._profile = turn.services.pool, resolved.tool_env, resolved.profile
-        if turn.row.aside:
-            self._profile = replace(
-                self._profile, settings=replace(self._profile.settings, permission_mode="read-only")
-            )
+        self._pool, self._env = turn.services.pool, resolved.tool_env
+        self._profile = resolved.profile.read_only() if turn.row.aside else resolved.profile
         self._send_request(self._pool.take(self._session, self._profile, aside=turn.row.aside))
         # The runner is at work; the rest can take its time.
         self.ended_itself = self._heard = self._retried = self._cancelling = False
@@ -44,7 +40,7 @@ class Run:
         self._compaction = CompactionClaim(self._session, self._transcript)
         self._questions = 0
         self._steers: list[Turn] = []
-        self._watchdog = Watchdog(self._profile.settings, self._on_timeout)
+        self._watchdog = Watchdog(self._profile.settings, turn.fail)
         turn.ending.add_done_callback(lambda _: self._watchdog.stop())
         turn.timing.scripted = self._profile.model.provider == "scripted"
         self._transcript.publish("run_claimed", {"start": turn.timing.start})
@@ -223,11 +219,6 @@ class Run:
         if not self._turn.ending.done():
             self.kill()
             self._turn.end("run_completed", {"status": "cancelled", "usage": {}})
-
-    def _on_timeout(self, error: HotbedError) -> None:
-        if self._runner.pid is None:  # the fork server never answered
-            self._pool.fork_server.kill()
-        self._turn.fail(error)
 
     def _on_gone(self, gone: asyncio.Future[int | None]) -> None:
         turn, status = self._turn, gone.result()

@@ -111,3 +111,9 @@ def test_a_workspaces_base_url_gets_no_request_until_it_is_trusted(user, model, 
     assert [asked(request) for request in model.requests] == ["before"]
     assert asked(theirs.requests[-1]) == "after"
     assert "Authorization" not in theirs.requests[-1].headers
+
+
+def test_a_side_question_still_asks_when_its_session_would(user):
+    user.settings["permission_mode"] = "ask"
+    [call] = user.calling(bash("pwd"), aside=True, can_answer=False)
+    assert call["result"].startswith("Permission denied")
