@@ -1,0 +1,1 @@
+"""The daemon as a service: its sockets, its reports to systemd, and reloading."""

@@ -1,0 +1,49 @@
+"""The daemon's side toward the outside: where it listens, whom it admits, and what it tells its manager."""
+
+import asyncio
+import signal
+
+import structlog
+from aiohttp import web
+
+from hotbed.settings.home import Home
+from supervisor.api.peers import PeerCheck
+from supervisor.api.tcp import TcpCheck
+from supervisor.service.notify import Notifier
+from supervisor.service.reloading import Reloader
+from supervisor.service.sockets import Sockets
+from supervisor.turns.services import Services
+
+log = structlog.get_logger()
+_AFTER_GRACE_MS = 15_000
+
+
+class Frontage:
+    def __init__(self, home: Home, services: Services, sockets: Sockets, notifier: Notifier) -> None:
+        self._services, self._sockets, self._notifier = services, sockets, notifier
+        tcp = TcpCheck(services.settings, sockets.tcp) if sockets.tcp else None
+        peers = PeerCheck(services.pool)
+        self.admit = tcp.beside(peers) if tcp else peers
+        self._reloader = Reloader(home, services.settings, services.profiles, tcp, notifier)
+        self._reloader.load_keys()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload)
+
+    async def open(self, app: web.Application) -> None:
+        self._server = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
+        await self._server.setup()
+        for listener in self._sockets.open():
+            await web.SockSite(self._server, listener, backlog=4096).start()
+        for host, port, *_ in (sock.getsockname() for sock in self._sockets.tcp):
+            log.info("listening", host=host, port=port)
+        self._notifier.begin(lambda: self._services.pool.warm)
+
+    def announce_stop(self) -> None:
+        self._notifier.stopping(self._services.settings.harness_in_process_grace_ms + _AFTER_GRACE_MS)
+
+    async def close(self) -> None:
+        self._sockets.unlink()
+        await self._server.cleanup()
+
+    def _reload(self) -> None:
+        if not self._services.queue.stopped:
+            self._reloader.reload()

@@ -1,0 +1,55 @@
+"""systemd's notify protocol: readiness, the watchdog, reloading and stopping."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+
+import structlog
+
+log = structlog.get_logger()
+_WARM_LIMIT_S, _POLL_S = 5.0, 0.01  # turns that keep taking the blank standby must not hold readiness up
+
+
+class Notifier:
+    """Takes its variables out of the environment, so that no child speaks for the daemon."""
+
+    def __init__(self, *, heeded: bool) -> None:
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        period_us, pid = os.environ.pop("WATCHDOG_USEC", ""), os.environ.pop("WATCHDOG_PID", "")
+        self._address = ("\0" + address[1:] if address.startswith("@") else address) if heeded else ""
+        watched = period_us.isdecimal() and pid in ("", str(os.getpid()))
+        self._ping_s = int(period_us) / 3e6 if watched else 0
+        self._reporting: asyncio.Task[None] | None = None
+        self._stopping = False
+
+    def begin(self, is_warm: Callable[[], bool]) -> None:
+        """Once the sockets are served."""
+        if self._address:
+            self._reporting = asyncio.create_task(self._report(is_warm))
+
+    def stopping(self, limit_ms: int) -> None:
+        """The grace period may have been raised since the unit's stop timeout was written."""
+        self._stopping = True
+        self.send("STOPPING=1", f"EXTEND_TIMEOUT_USEC={limit_ms * 1000}", "STATUS=Letting turns finish")
+
+    def send(self, *fields: str) -> None:
+        if not self._address:
+            return
+        try:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+                sock.setblocking(False)
+                sock.sendto("\n".join(fields).encode(errors="replace"), self._address)
+        except OSError as error:
+            log.warning("systemd_not_notified", error=str(error))
+
+    async def _report(self, is_warm: Callable[[], bool]) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _WARM_LIMIT_S
+        while not (is_warm() or self._stopping) and loop.time() < deadline:
+            await asyncio.sleep(_POLL_S)
+        if not self._stopping:
+            self.send("READY=1", "STATUS=Serving")
+        while self._ping_s:  # from the event loop, so that a stuck one is noticed
+            self.send("WATCHDOG=1")
+            await asyncio.sleep(self._ping_s)
