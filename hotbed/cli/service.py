@@ -1,0 +1,117 @@
+"""`hotbed service`: the daemon under systemd or launchd."""
+
+import contextlib
+import getpass
+import os
+import sys
+
+import click
+
+from hotbed.cli.daemon import stop_daemon
+from hotbed.client.daemon import Daemon
+from hotbed.errors import HotbedError
+from hotbed.service.base import Service
+from hotbed.service.bytecode import precompile
+from hotbed.service.capture import Capture
+from hotbed.service.control import bring_up, installed
+from hotbed.service.launchd import Launchd
+from hotbed.service.systemd import Systemd
+from hotbed.settings.home import Home
+from hotbed.settings.keys import keys_file, over_keys, read_keys, save_keys
+
+_kind = click.argument("kind", required=False, type=click.Choice(["systemd", "launchd"]))
+_system = click.option("--system", is_flag=True, help="A systemd system service that runs as this user.")
+
+
+@click.group()
+def service() -> None:
+    """Run the daemon as a systemd or launchd service."""
+
+
+@service.command()
+@_kind
+@_system
+def install(kind: str | None, system: bool) -> None:
+    """Install and start the service, with this shell's PATH, settings and keys. Run it again to upgrade."""
+    home = Home.from_environment()
+    chosen, present = _choose(home, kind, system), installed(home)
+    if present and present.path != chosen.path:
+        raise click.ClickException(f"{present.path} serves this home. Run `hotbed service uninstall` first.")
+    capture = Capture(home)
+    keys = over_keys(read_keys(home), capture.private, capture.config.providers)
+    os.makedirs(home.state, 0o700, exist_ok=True)
+    chosen.install(capture.launch)
+    save_keys(home, keys)
+    _say(f"Wrote {chosen.path}, with {', '.join(capture.launch.env)}.")
+    _say(f"Wrote {keys_file(home)}, with {', '.join(keys) or 'no keys'}.")
+    if not precompile():
+        _say("warning: Hotbed's own folder is read-only, so its bytecode could not be compiled.")
+    if present is None or chosen.state() == "stopped":
+        stop_daemon(force=False)  # one that a client or a shell started
+    _say("Starting it, once any running turns have finished.")
+    bring_up(chosen, chosen.restart, Daemon(autostart=False).is_up)
+    _say(f"{chosen.name} is running. `hotbed doctor` checks its set-up.")
+    if isinstance(chosen, Systemd) and not chosen.system:
+        _say(f"It stops when you log out, unless you run `loginctl enable-linger {getpass.getuser()}`.")
+
+
+@service.command()
+@_kind
+@_system
+def uninstall(kind: str | None, system: bool) -> None:
+    """Stop and remove the service. Sessions, config and the keys file stay."""
+    chosen = _choose(Home.from_environment(), kind, system)
+    if not os.path.exists(chosen.path):
+        _say("No service is installed.")
+        return
+    chosen.uninstall()
+    _say(f"Removed {chosen.path}.")
+
+
+@service.command()
+@_kind
+@_system
+def status(kind: str | None, system: bool) -> None:
+    """Show the service's state. Exits with 1 unless it is running."""
+    chosen = _choose(Home.from_environment(), kind, system)
+    if not os.path.exists(chosen.path):
+        raise click.ClickException("No service is installed. `hotbed service install` installs one.")
+    state = chosen.state()
+    lines = {"service": f"{chosen.name}, {state}", "file": chosen.path, "log": chosen.log_advice}
+    if state == "running":  # otherwise the question would start it
+        with contextlib.suppress(HotbedError):
+            document = Daemon(autostart=False).call("GET", "/v1/status")
+            lines["daemon"] = "{state}, pid {pid}, version {version}".format(**document)
+    click.echo("\n".join(f"{name:10} {value}" for name, value in lines.items()))
+    sys.exit(state != "running")
+
+
+@service.command("print")
+@_kind
+@_system
+@click.option("--socket", is_flag=True, help="Print systemd's socket unit instead.")
+def print_(kind: str | None, system: bool, socket: bool) -> None:
+    """Write the service unit or plist to stdout, and change nothing."""
+    home = Home.from_environment()
+    chosen = _choose(home, kind, system)
+    files = chosen.files(Capture(home).launch)
+    text = files.pop(chosen.path)
+    if socket and not files:
+        raise click.UsageError(
+            "There is a socket unit only for systemd, and a socket path of up to 107 bytes."
+        )
+    click.echo("".join(files.values()) if socket else text, nl=False)
+
+
+def _choose(home: Home, kind: str | None, system: bool) -> Service:
+    if not kind and not system and (present := installed(home)):
+        return present
+    if (kind or ("launchd" if sys.platform == "darwin" else "systemd")) == "systemd":
+        return Systemd(home, system=system)
+    if system:
+        raise click.UsageError("--system is for systemd. Under launchd, Hotbed runs as a user's agent.")
+    return Launchd(home)
+
+
+def _say(text: str) -> None:
+    click.echo(text, err=True)
