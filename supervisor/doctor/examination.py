@@ -1,0 +1,82 @@
+"""`POST /v1/doctor`: every check, each with its fix."""
+
+import asyncio
+import os
+
+from aiohttp import web
+
+from hotbed.errors import HotbedError
+from hotbed.protocol.doctor import Check, Examine, Probe
+from hotbed.protocol.events import now
+from hotbed.settings.declared import TurnSettings
+from hotbed.settings.home import Home
+from supervisor.api.replies import read_body, reply
+from supervisor.api.session_routes import existing_folder
+from supervisor.doctor.machine import check_disk, check_path
+from supervisor.doctor.probing import run_probe
+from supervisor.profiles import Resolved
+from supervisor.runners.children import Children
+from supervisor.store.rows import SessionRow
+from supervisor.store.session import Session
+from supervisor.turns.request import StoredRequest
+from supervisor.turns.services import Services
+
+_SAVE_KEYS = "For a service, run `hotbed service install` from a shell that has the key."
+
+
+class Doctor:
+    def __init__(self, home: Home, services: Services, children: Children) -> None:
+        self._home, self._services, self._children = home, services, children
+
+    async def examine(self, request: web.Request) -> web.Response:
+        body = await read_body(request, Examine)
+        # One that is never stored: a profile is resolved for a session.
+        row = SessionRow(".doctor", existing_folder(body.workspace), now())
+        session = Session(row, self._home.session_log(row.session_id), self._services.database)
+        resolved, checks = await self._resolve(session, body)
+        groups = await asyncio.gather(
+            run_probe(self._children, self._probe(row.workspace, resolved)),
+            self._check_restart(session, resolved),
+            asyncio.to_thread(check_path, (body.env or {}).get("PATH")),
+            asyncio.to_thread(check_disk, self._home),
+            # A further check goes here, as an awaitable that gives a list of Checks.
+        )
+        checks += [check for group in groups for check in group]
+        if resolved:
+            for check in checks:
+                check.detail, check.fix = map(resolved.profile.redact, (check.detail, check.fix))
+        return reply({"ok": all(check.status != "fail" for check in checks), "checks": checks})
+
+    async def _resolve(self, session: Session, body: Examine) -> tuple[Resolved | None, list[Check]]:
+        try:
+            resolved = await self._services.profiles.resolve(session, body)
+        except HotbedError as error:
+            name, fix = {
+                "no_model": ("model", f"Set up one of those. {_SAVE_KEYS}"),
+                "no_key": ("keys", _SAVE_KEYS),
+            }.get(error.type, ("config", "Correct that setting."))
+            return None, [Check(name, "fail", error.message, fix)]
+        warnings = [
+            Check("config", "warn", text, "Do that, if you want it to apply.") for text in resolved.warnings
+        ]
+        return resolved, warnings or [Check("config", "ok", "The settings are valid.")]
+
+    def _probe(self, workspace: str, resolved: Resolved | None) -> Probe:
+        folders = (workspace, self._home.state, self._home.config)
+        if resolved is None:
+            return Probe([], TurnSettings(), *folders, {"PATH": os.defpath})
+        profile = resolved.profile
+        endpoints = dict.fromkeys(filter(None, (profile.model, profile.fast_model, profile.fallback_model)))
+        return Probe(list(endpoints), profile.settings, *folders, resolved.tool_env)
+
+    async def _check_restart(self, session: Session, resolved: Resolved | None) -> list[Check]:
+        """Whether a prompt that was waiting at a restart would find its key again."""
+        try:
+            if resolved:
+                await StoredRequest.of((), resolved).resolve(session, self._services.profiles)
+        except HotbedError:
+            detail = (
+                "The daemon does not have this shell's key, so a turn that waits through a restart fails."
+            )
+            return [Check("keys", "warn", detail, f"{_SAVE_KEYS} Otherwise run `hotbed stop`.")]
+        return []
