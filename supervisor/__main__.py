@@ -47,6 +47,9 @@ def _serve(home: Home, auto_started: bool) -> None:
         daemon = Daemon(home, settings, usual, auto_started=auto_started)
         if auto_started:  # its stderr goes to the client, and is only for explaining a failure to start
             os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
+        if "--quiet" in sys.argv:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         logs.configure(home.log)
         try:
             await daemon.run()

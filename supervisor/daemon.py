@@ -1,26 +1,26 @@
 """The daemon's life: put the parts together, recover, serve, and shut down in order."""
 
 import asyncio
-import contextlib
 import gc
 import os
 import signal
-import socket
 from typing import Any
 
 import structlog
-from aiohttp import web
 
 from cache.resident import ResidentReader
 from hotbed.processes.programs import build_id
-from hotbed.processes.unix_socket import at_short_path
 from hotbed.settings.declared import DaemonSettings, TurnSettings
 from hotbed.settings.home import Home
 from supervisor.api.app import build_app
+from supervisor.doctor.examination import Doctor
 from supervisor.profiles import Profiles
 from supervisor.runners.children import Children
 from supervisor.runners.ledger import Ledger
 from supervisor.runners.pool import Pool
+from supervisor.service.frontage import Frontage
+from supervisor.service.notify import Notifier
+from supervisor.service.sockets import Sockets
 from supervisor.store.database import Database
 from supervisor.store.rows import State
 from supervisor.store.sessions import Sessions
@@ -39,6 +39,8 @@ class Daemon:
         self, home: Home, settings: DaemonSettings, usual: TurnSettings, *, auto_started: bool
     ) -> None:
         self._home = home
+        # First: they take systemd's variables out of the environment that children get.
+        sockets, notifier = Sockets(home, settings.listen), Notifier(heeded=not auto_started)
         database = Database(home.database)
         reader = ResidentReader(
             settings.session_cache_max_entries, settings.session_cache_max_bytes, settings.session_cache
@@ -49,6 +51,7 @@ class Daemon:
         sessions = Sessions(home, database, reader)
         self._services = Services(settings, database, reader, sessions, profiles, pool, Queue(settings))
         self._status = Status(home, self._services)
+        self._frontage = Frontage(home, self._services, sockets, notifier)
         self._stopping = asyncio.Event()
         self._forced: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -61,17 +64,18 @@ class Daemon:
         if services.database.is_new:
             await services.sessions.rebuild_index()
         await recover(services)
-        server = await self._listen()
+        app = build_app(services, self._status, self.stop, self._frontage.admit)
+        app.router.add_post("/v1/doctor", Doctor(self._home, services, self._children).examine)
+        await self._frontage.open(app)
         heartbeat = services.settings.status_file and asyncio.create_task(
             self._status.keep_in_file(services.settings.status_file)
         )
         gc.freeze()  # so that no collection walks the imported modules in the middle of a turn
         log.info("started", pid=os.getpid(), socket=self._home.socket, build=build_id())
         await self._stopping.wait()
+        self._frontage.announce_stop()
         await self._drain()
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._home.socket)
-        await server.cleanup()
+        await self._frontage.close()
         if heartbeat:
             heartbeat.cancel()
         await self._end_children()
@@ -83,19 +87,6 @@ class Daemon:
         self._stopping.set()
         if force and not self._forced.done():
             self._forced.set_result(None)
-
-    async def _listen(self) -> web.AppRunner:
-        # This process holds the home's lock, so a socket that is there is a stale one.
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._home.socket)
-        listener = socket.socket(socket.AF_UNIX)
-        at_short_path(self._home.socket, listener.bind)
-        os.chmod(self._home.socket, 0o600)
-        app = build_app(self._services, self._status, self.stop)
-        server = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
-        await server.setup()
-        await web.SockSite(server, listener, backlog=4096).start()
-        return server
 
     async def _drain(self) -> None:
         """Waiting turns stay in the queue's database, for the next daemon."""

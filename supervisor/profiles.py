@@ -16,6 +16,7 @@ from hotbed.settings.config import CONFIG_LIMIT, Config, config_digest, parse_co
 from hotbed.settings.declared import DaemonSettings, TurnSettings
 from hotbed.settings.home import Home
 from hotbed.settings.inputs import Inputs
+from hotbed.settings.keys import is_secret, over_keys
 from hotbed.settings.profile import Endpoint, Profile
 from supervisor.store.database import Database, save_trust
 from supervisor.store.session import Session
@@ -78,6 +79,15 @@ class Profiles:
         # A daemon that some shell happened to start must not lend that shell's choices to other shells.
         self._lends_env = not auto_started
         self._trust_changes = 0
+        self._keys: Mapping[str, str] = {}
+        self._key_secrets: set[str] = set()
+
+    def use_keys(self, keys: Mapping[str, str]) -> None:
+        """The keys file's, which lie under every turn's environment and never enter a tool's."""
+        self._keys = keys
+        self._key_secrets |= {v for name, v in keys.items() if is_secret(name) and len(v) >= _SHORTEST_SECRET}
+        logs.conceal(self._key_secrets)
+        self._trust_changes += 1  # so that nothing resolved earlier is reused
 
     def child_env(self) -> dict[str, str]:
         """For Hotbed's own children, which get a turn's key with the turn."""
@@ -106,6 +116,8 @@ class Profiles:
         env = (
             given if whole and not self._lends_env else providers.layered(self._env, given, config.providers)
         )
+        if self._keys:
+            env = over_keys(self._keys, env, config.providers)
         chosen = {"model": session.row.model, "permission_mode": session.row.permission_mode}
         values = config.values | parsing.from_environment(env) | parsing.from_keys(chosen, "the session")
         values |= parsing.from_keys(caller.settings, "the request")
@@ -118,7 +130,7 @@ class Profiles:
         def endpoint(label: str) -> Endpoint:
             return providers.endpoint_for(label, env, config.providers, settings)
 
-        secrets = _secrets(self._env, config) | _secrets(env, config)
+        secrets = _secrets(self._env, config) | _secrets(env, config) | self._key_secrets
         logs.conceal(secrets)
         profile = Profile(
             settings=settings,

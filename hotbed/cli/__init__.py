@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import warnings
 
 import click
 
@@ -18,6 +19,8 @@ _COMMANDS = {
     "status": "daemon",
     "stop": "daemon",
     "logs": "daemon",
+    "doctor": "doctor",
+    "service": "service",
 }
 _USAGE_ERRORS = ("bad_setting", "bad_request")
 
@@ -42,6 +45,7 @@ def _hotbed() -> None:
 
 
 def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {inert(str(message))}", err=True)
     try:
         _hotbed(prog_name="hotbed")
     except HotbedError as error:

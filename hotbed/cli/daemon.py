@@ -18,9 +18,10 @@ _POLL_S = 0.2
 
 
 @click.command()
-def serve() -> None:
+@click.option("--quiet", is_flag=True, help="Once started, write only to the log file.")
+def serve(quiet: bool) -> None:
     """Run the daemon in the foreground: [ttft] lines on stdout, logs on stderr."""
-    argv = command("supervisor")
+    argv = command("supervisor", *["--quiet"] * quiet)
     os.execv(argv[0], argv)
 
 
@@ -56,20 +57,27 @@ def _summary(document: Document) -> str:
 @click.option("--force", is_flag=True, help="Interrupt running turns instead of waiting for them.")
 def stop(force: bool) -> None:
     """Stop the daemon, once its running turns have finished."""
+    from hotbed.service.control import stop_service
+
+    stopped = [stop_service(force), stop_daemon(force)]
+    click.echo("Stopped." if any(stopped) else "No daemon is running.", err=True)
+
+
+def stop_daemon(force: bool) -> bool:
+    """One that is not a service's. False if none runs."""
     import psutil
 
     try:
         document = Daemon(autostart=False).call("POST", "/v1/shutdown", {"force": force})
     except NoDaemon:
-        click.echo("No daemon is running.", err=True)
-        return
+        return False
     if (running := document["queue"]["running"]) and not force:
         click.echo(f"Waiting for {running} running turn(s). `hotbed stop --force` interrupts them.", err=True)
     with contextlib.suppress(psutil.NoSuchProcess):
         daemon = psutil.Process(document["pid"])
         while daemon.is_running() and daemon.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.01)
-    click.echo("Stopped.", err=True)
+    return True
 
 
 @click.command()

@@ -7,13 +7,16 @@ from collections.abc import Callable
 
 from hotbed.errors import HotbedError
 from hotbed.processes.programs import command
-from hotbed.settings.home import EXIT_ALREADY_RUNNING
+from hotbed.service.control import start_service
+from hotbed.settings.home import EXIT_ALREADY_RUNNING, Home
 
 START_LIMIT_S = 300.0  # the last daemon may still be draining, or this one rebuilding its index
 _POLL_S, _TRY_AGAIN_S = 0.01, 1.0
 
 
 def start_daemon(is_up: Callable[[], bool]) -> None:
+    if start_service(Home.from_environment(), is_up):
+        return
     deadline, next_try = time.monotonic() + START_LIMIT_S, 0.0
     daemon: subprocess.Popen[bytes] | None = None
     with tempfile.TemporaryFile() as complaints:

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from hotbed.errors import HotbedError
 from hotbed.processes.unix_socket import at_short_path
+from hotbed.service.builds import check_header
 
 Document = dict[str, Any]
 _PLAIN = frozenset(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-")
@@ -44,8 +45,8 @@ def open_reply(
         sock.sendall(head.encode() + content)
         reply = sock.makefile("rb")
     status = reply.readline().split()
-    while reply.readline().strip():
-        pass
+    while header := reply.readline().strip():
+        check_header(header)
     if status and status[1].startswith(b"2"):
         return reply
     with reply:

@@ -53,4 +53,6 @@ class DaemonSettings(Struct, frozen=True):
     session_cache: Annotated[bool, _about("Keep parsed session logs in memory")] = True
     session_cache_max_entries: Annotated[int, _count("Logs kept in memory", 1)] = 8
     session_cache_max_bytes: Annotated[int, _count("Bytes of them", 1)] = 134_217_728
+    listen: Annotated[str, _about("Also serve on `HOST:PORT`, always behind a bearer token")] = ""
+    allowed_hosts: Annotated[tuple[str, ...], _about("Further names that TCP clients may use for it")] = ()
     status_file: Annotated[str, _about("Keeps the status document in this file")] = ""

@@ -67,7 +67,10 @@ def _key_variables(provider: Provider) -> tuple[str, ...]:
 
 def secret_variables(providers: Mapping[str, Provider]) -> set[str]:
     known = (*BUILT_IN.values(), *providers.values())
-    return {name for provider in known for name in _key_variables(provider) if name} | set(_OTHER_KEYS)
+    return {name for provider in known for name in _key_variables(provider) if name} | {
+        *_OTHER_KEYS,
+        "HB_TOKEN",
+    }
 
 
 def layered(daemon: Env, caller: Env, providers: Mapping[str, Provider]) -> dict[str, str]:

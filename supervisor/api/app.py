@@ -7,21 +7,21 @@ from aiohttp import web
 from hotbed.errors import HotbedError
 from hotbed.processes.programs import build_id
 from hotbed.protocol import api
-from supervisor.api.peers import PeerCheck
 from supervisor.api.replies import Handler, explain, read_body, reply
 from supervisor.api.session_routes import SessionRoutes
+from supervisor.api.tcp import Admit
 from supervisor.api.turn_routes import TurnRoutes
 from supervisor.telemetry.status import Status
 from supervisor.turns.services import Services
 
 
-def build_app(services: Services, status: Status, stop: Callable[[bool], None]) -> web.Application:
-    check_peer = PeerCheck(services.pool)
-
+def build_app(
+    services: Services, status: Status, stop: Callable[[bool], None], admit: Admit
+) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            check_peer(request)
+            admit(request)
             return await handler(request)
         except Exception as error:
             return explain(request, error)

@@ -1,4 +1,7 @@
-"""Keeps tool processes off the socket, where they could approve their own requests."""
+"""Keeps tool processes off the socket, where they could approve their own requests.
+
+For the Unix socket only. TCP does not say who its peer is, so there the token keeps tools out (tcp.py).
+"""
 
 import os
 import socket

@@ -8,6 +8,7 @@ import structlog
 from aiohttp import web
 
 from hotbed.errors import HotbedError
+from hotbed.processes.programs import build_id
 from hotbed.protocol.api import BODY_LIMIT
 from hotbed.protocol.text import load_foreign_json
 
@@ -16,6 +17,7 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 B = TypeVar("B", bound=msgspec.Struct)
 
 _STATUS = {
+    "unauthorized": 401,
     "forbidden": 403,
     "session_not_found": 404,
     "turn_not_found": 404,
@@ -35,13 +37,16 @@ _STATUS = {
 
 
 def reply(document: object, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(document), status=status, content_type="application/json")
+    headers = {"Content-Type": "application/json", "Hotbed-Build": build_id()}
+    return web.Response(body=msgspec.json.encode(document), status=status, headers=headers)
 
 
 def error_reply(error: HotbedError, status: int = 0) -> web.Response:
     response = reply(
         {"error": {"type": error.type, "message": error.message}}, status or _STATUS.get(error.type, 400)
     )
+    if response.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
     if response.status in (429, 503):
         response.headers["Retry-After"] = "1"
     return response
