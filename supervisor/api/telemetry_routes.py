@@ -1,0 +1,30 @@
+"""`/metrics`, and the stored `[ttft]` lines."""
+
+import asyncio
+import importlib
+
+from aiohttp import web
+
+from hotbed.protocol import api, ttft_records
+from supervisor.api.replies import read_query, reply
+from supervisor.telemetry import memory
+from supervisor.telemetry.status import Status
+from supervisor.turns.services import Services
+
+
+class TelemetryRoutes:
+    def __init__(self, services: Services, status: Status) -> None:
+        self._services, self._status = services, status
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        # A daemon that nobody scrapes never pays for the library, and turns go on while it loads.
+        await asyncio.to_thread(importlib.import_module, "supervisor.telemetry.metrics")
+        from supervisor.telemetry.metrics import CONTENT_TYPE, exposition
+
+        footprint = await asyncio.to_thread(memory.measure, memory.roles_in(self._services.pool))
+        body = exposition(self._services.recorder.totals, self._status.document(), footprint)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
+
+    async def ttft(self, request: web.Request) -> web.Response:
+        query, database = read_query(request, api.TtftQuery), self._services.database.path
+        return reply(await asyncio.to_thread(ttft_records.read_page, database, query.after, query.since))

@@ -1,0 +1,41 @@
+"""Running totals of the turns that have ended. Plain numbers, so that Prometheus's client can load late."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+
+from hotbed.protocol.records import StoredEvent, Usage
+from supervisor.telemetry.ttft import Timing, status_of
+
+# From 50 µs, since our stages are that short, to the 100 s that a model may think.
+BOUNDS_NS = [int(factor * 10**power) for power in range(4, 12) for factor in (1, 2.5, 5)][2:-2]
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self.counts = [0] * (len(BOUNDS_NS) + 1)
+        self.sum_ns = 0
+
+    def add(self, ns: int) -> None:
+        self.counts[bisect_left(BOUNDS_NS, ns)] += 1
+        self.sum_ns += ns
+
+
+class Totals:
+    def __init__(self) -> None:
+        self.stages: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)  # by stage and arm
+        self.turns = Counter[tuple[str, str]]()  # by status and arm
+        self.tokens = Counter(dict.fromkeys(Usage.__struct_fields__, 0))
+        self.cache_losses = Counter[str]()
+
+    def add(self, timing: Timing, terminal: StoredEvent) -> None:
+        self.turns[status_of(terminal), timing.arm] += 1
+        stages, total = timing.all_stages(), timing.total_ns()
+        if total and "model_ttft" in stages:
+            stages |= {"total_ttft": total, "overhead": total - stages["model_ttft"]}
+        for stage, ns in stages.items():
+            self.stages[stage, timing.arm].add(ns)
+        usage = terminal.payload.get("usage") or {}
+        for kind in self.tokens:
+            self.tokens[kind] += usage.get(kind, 0)
+        if timing.cache_lost:
+            self.cache_losses[timing.cache_lost] += 1
