@@ -6,11 +6,13 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
@@ -110,7 +112,7 @@ def test_following_the_records_misses_no_turn_that_ends_out_of_order(daemon, mod
             hold.set()
             assert next(counts) == 2
         finally:
-            follower.send_signal(signal.SIGINT)
+            follower.terminate()
     slow.finish()
 
 
@@ -199,3 +201,17 @@ def test_retention_forgets_old_lines_and_spill_but_not_turns(serve, model, tmp_p
     daemon.restart()
     eventually(lambda: not daemon.call("GET", "/v1/ttft")["turns"])
     assert os.listdir(spill) == ["link"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says who wrote to a socket")
+def test_what_a_dying_harness_prints_is_logged_under_its_turn(serve, model):
+    daemon, hold = serve(PYTHONFAULTHANDLER=1), threading.Event()
+    model.say(Reply(["a", "b"], hold=hold))
+    turn = daemon.begin(session := daemon.session())
+    pid = turn.until("run_started")["payload"]["harness_pid"]
+    turn.until("output_delta")
+    psutil.Process(pid).rlimit(psutil.RLIMIT_CORE, (0, 0))
+    os.kill(pid, signal.SIGABRT)
+    printed = daemon.logged("child_output")
+    hold.set()
+    assert (printed["session_id"], printed["input_id"]) == (session, turn.finish().input_id)
