@@ -75,7 +75,7 @@ def of_overhead(sample: Sample, usual: Usual, *, misses_are_usual: bool) -> Caus
     worst = max(over, key=over.__getitem__, default="overhead")
     measured = [stage for stage in OURS if stage in over]
     inflated = [stage for stage in measured if over[stage] > usual[stage].median / 2]
-    if len(inflated) >= max(3, len(measured) - 1) and over[worst] < 0.8 * excess:
+    if len(inflated) >= max(3, 2 * len(measured) / 3) and over[worst] < 0.8 * excess:
         return "busy_machine", f"{len(inflated)} of {len(measured)} stages were slow at once"
     steps = sample.setup if worst == "session_setup" else {}
     step = f", most of all {max(steps, key=steps.__getitem__)}" if steps else ""

@@ -1,6 +1,7 @@
 """Finds a `[ttft]` record in a line of any log, Hotbed's or holaOS's."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -44,14 +45,16 @@ def parse(line: str) -> Sample | None:
         line = _message_of(line)
     if "\x1b" in line:
         line = _COLOUR.sub("", line)
-    pairs = _FIELD.findall(line.partition(MARK)[2])
+    record = line.partition(MARK)[2]
+    # Splitting is twice as quick as the pattern, which only quotes need.
+    pairs = _FIELD.findall(record) if '"' in record else [w.split("=", 1) for w in record.split() if "=" in w]
     if not pairs:
         return None
     fields = dict(pairs)
     if len(fields) != len(pairs) or "total_ttft_ms" not in fields:
         raise ValueError("not one whole record")
     try:
-        setup = {name: _from_ms(ms) for name, ms in _listed(fields.get("setup", "[]"))}
+        setup = _listed(fields["setup"], _from_ms) if "setup" in fields else {}
         times = _times(fields)
     except OverflowError:
         raise ValueError("not a time") from None
@@ -73,7 +76,7 @@ def _message_of(line: str) -> str:
 
 def _times(fields: dict[str, str]) -> dict[str, int]:
     if "stages_us" in fields:
-        times = {name: int(us) for name, us in _listed(fields["stages_us"])}
+        times = _listed(fields["stages_us"], int)
         if "unattributed" in times:
             times["total_ttft"] = sum(times.values())
     else:
@@ -94,7 +97,8 @@ def _from_ms(text: str) -> int:
     return us
 
 
-def _listed(text: str) -> list[list[str]]:
+def _listed(text: str, convert: Callable[[str], int]) -> dict[str, int]:
     if text[:1] != "[" or text[-1] != "]":
         raise ValueError("a list is cut short")
-    return [item.split("=") for item in text[1:-1].split(",") if item]
+    words = text[1:-1].replace("=", ",").split(",") if text != "[]" else []
+    return dict(zip(words[::2], map(convert, words[1::2]), strict=True))

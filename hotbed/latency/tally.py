@@ -70,7 +70,7 @@ class Tally:
                     self.skipped["too_long"] += 1
                 elif MARK in line or _MARK_AS_BYTES.search(line):
                     self._take(line)
-                else:
+                elif not line.isspace():
                     self.skipped["other"] += 1
                     self.binary = self.binary or "\0" in line
         finally:

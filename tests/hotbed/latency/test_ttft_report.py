@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import tracemalloc
+from functools import partial
 from html.parser import HTMLParser
 
 import pytest
@@ -95,7 +96,7 @@ def test_json_gives_percentiles_and_keeps_our_overhead_apart(run):
 @pytest.mark.parametrize(
     "wrap",
     [
-        lambda text: f"\ufeff{text}\r\n",
+        lambda text: f"\ufeff{text}\r\n \r\n\r\n",
         lambda text: f"Jan 02 07:20:44 host hotbed[12]: {text}",
         lambda text: json.dumps({"_PID": "12", "MESSAGE": text}),
         lambda text: json.dumps({"MESSAGE": list(f"\x1b[2m{text}\x1b[0m".encode())}),
@@ -239,7 +240,9 @@ def test_follow_reads_half_written_lines_and_a_rotated_file(tmp_path):
     path = tmp_path / "log"
     path.write_text(f"{line()}\n{line()[:70]}")
     command = [*HOTBED, "ttft", str(path), "--follow", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env={"HB_HOME": str(tmp_path)}) as follower:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    env = {"HB_HOME": str(tmp_path)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env, preexec_fn=heed_ctrl_c) as follower:
         try:
             reports = map(json.loads, follower.stdout)
             next(found for found in reports if found["turns"] == 1)
@@ -250,4 +253,5 @@ def test_follow_reads_half_written_lines_and_a_rotated_file(tmp_path):
             assert next(found for found in reports if found["turns"] == 3)["skipped"] == 0
         finally:
             follower.send_signal(signal.SIGINT)
+            follower.communicate()
     assert follower.returncode == 0
