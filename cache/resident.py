@@ -77,10 +77,10 @@ class ResidentReader:
         self._counts = Counter(hits=0, extensions=0, cold_parses=0, evictions=0, shed_bytes=0)
         self._fallbacks = Counter({reason.value: 0 for reason in Fallback})
 
-    def read(self, path: StrPath) -> Snapshot:
+    def read(self, path: StrPath, cached: bool | None = None) -> Snapshot:
         """The log's whole records as they are now. Raises what `read_frames` raises."""
         key = os.fspath(path)
-        if not self._enabled:
+        if not (self._enabled if cached is None else cached):
             return self._read_uncached(key)
         entry = self._entry(key)
         with entry.lock:

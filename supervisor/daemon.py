@@ -24,6 +24,7 @@ from supervisor.service.sockets import Sockets
 from supervisor.store.database import Database
 from supervisor.store.rows import State
 from supervisor.store.sessions import Sessions
+from supervisor.telemetry.retention import enforce_retention
 from supervisor.telemetry.status import Status
 from supervisor.turns.intake import recover
 from supervisor.turns.queue import Queue
@@ -43,7 +44,7 @@ class Daemon:
         sockets, notifier = Sockets(home, settings.listen), Notifier(heeded=not auto_started)
         database = Database(home.database)
         reader = ResidentReader(
-            settings.session_cache_max_entries, settings.session_cache_max_bytes, settings.session_cache
+            settings.session_cache_max_entries, settings.session_cache_max_bytes, usual.session_cache
         )
         profiles = Profiles(home, settings, database, auto_started=auto_started)
         self._children = Children(Ledger(home.processes), profiles.child_env())
@@ -61,6 +62,7 @@ class Daemon:
             asyncio.get_running_loop().add_signal_handler(number, lambda: self.stop(self._stopping.is_set()))
         self._children.ledger.open()
         services.pool.start()
+        services.recorder.start_tracing()
         if services.database.is_new:
             await services.sessions.rebuild_index()
         await recover(services)
@@ -70,6 +72,7 @@ class Daemon:
         heartbeat = services.settings.status_file and asyncio.create_task(
             self._status.keep_in_file(services.settings.status_file)
         )
+        retention = asyncio.create_task(enforce_retention(self._home, services))
         gc.freeze()  # so that no collection walks the imported modules in the middle of a turn
         log.info("started", pid=os.getpid(), socket=self._home.socket, build=build_id())
         await self._stopping.wait()
@@ -78,7 +81,9 @@ class Daemon:
         await self._frontage.close()
         if heartbeat:
             heartbeat.cancel()
+        retention.cancel()
         await self._end_children()
+        await services.recorder.close()
         await services.database.close()
         log.info("stopped")
 

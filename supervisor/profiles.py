@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import re
 from collections.abc import Mapping
 
@@ -14,6 +15,7 @@ from hotbed.protocol.text import well_formed
 from hotbed.settings import parsing, providers
 from hotbed.settings.config import CONFIG_LIMIT, Config, config_digest, parse_config, workspace_config_file
 from hotbed.settings.declared import DaemonSettings, TurnSettings
+from hotbed.settings.experiment import Experiment
 from hotbed.settings.home import Home
 from hotbed.settings.inputs import Inputs
 from hotbed.settings.keys import is_secret, over_keys
@@ -47,6 +49,16 @@ class Resolved(Struct):
     trust_changes: int
     storable_env: dict[str, str] | None  # the part of `env` that is sure to hold no secret
     discovered: bool  # the model is whatever Ollama had just then
+    arm: str = ""
+    arms: "tuple[Resolved, ...]" = ()  # under HB_AB, itself as each arm would have it
+
+    def with_arms(self, arms: dict[str, TurnSettings]) -> "Resolved":
+        profiles = {arm: structs.replace(self.profile, settings=settings) for arm, settings in arms.items()}
+        self.arms = tuple(structs.replace(self, arm=arm, profile=each) for arm, each in profiles.items())
+        return self
+
+    def draw(self) -> "Resolved":
+        return random.choice(self.arms) if self.arms else self
 
     def credentials(self) -> str:
         profile = self.profile
@@ -67,7 +79,9 @@ def startup_settings(home: Home) -> tuple[DaemonSettings, TurnSettings]:
     values = config.values | parsing.from_environment(os.environ)
     usual = TurnSettings(**parsing.only(parsing.TURN, values))
     providers.check_models(usual, config.providers)
-    return DaemonSettings(**parsing.only(parsing.DAEMON, values)), usual
+    settings = DaemonSettings(**parsing.only(parsing.DAEMON, values))
+    Experiment(settings).require_fair(usual)
+    return settings, usual
 
 
 class Profiles:
@@ -79,6 +93,7 @@ class Profiles:
         # A daemon that some shell happened to start must not lend that shell's choices to other shells.
         self._lends_env = not auto_started
         self._trust_changes = 0
+        self._experiment = Experiment(settings)
         self._keys: Mapping[str, str] = {}
         self._key_secrets: set[str] = set()
 
@@ -120,7 +135,7 @@ class Profiles:
             env = over_keys(self._keys, env, config.providers)
         chosen = {"model": session.row.model, "permission_mode": session.row.permission_mode}
         values = config.values | parsing.from_environment(env) | parsing.from_keys(chosen, "the session")
-        values |= parsing.from_keys(caller.settings, "the request")
+        values |= (requested := parsing.from_keys(caller.settings, "the request"))
         warnings += self._daemon_wide_differences(values)
         settings = TurnSettings(**parsing.only(parsing.TURN, values))
         providers.check_models(settings, config.providers)
@@ -153,7 +168,7 @@ class Profiles:
             self._trust_changes,
             storable,
             not model,
-        )
+        ).with_arms(self._experiment.arms(settings, requested | parsing.from_environment(given)))
 
     def _config(self, workspace: str, inputs: Inputs, warnings: list[str]) -> tuple[Config, bool]:
         config = parse_config(read_config(inputs, self._home.config_file), self._home.config_file)

@@ -21,6 +21,7 @@ _COMMANDS = {
     "logs": "daemon",
     "doctor": "doctor",
     "service": "service",
+    "ttft": "ttft",
 }
 _USAGE_ERRORS = ("bad_setting", "bad_request")
 

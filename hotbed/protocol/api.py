@@ -85,5 +85,10 @@ class HistoryQuery(Body):
     before: Seq | None = None
 
 
+class TtftQuery(Body):
+    after: Seq = 0  # the last page's `next`
+    since: str = ""  # a UTC time in ISO 8601
+
+
 class EventsQuery(Body):
     can_answer: bool | None = None

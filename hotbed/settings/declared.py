@@ -36,6 +36,7 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     harness_in_process: Annotated[bool, _about("Off: the harness is the runner's child, on NDJSON")] = True
     standby: Annotated[bool, _about("Use runners that were started and primed ahead of time")] = True
     fork_server: Annotated[bool, _about("Off, as always on macOS: each runner is a fresh interpreter")] = True
+    session_cache: Annotated[bool, _about("Keep parsed session logs in memory")] = True
     first_event_timeout_ms: Annotated[int, _count("Until the harness's first event; 0 disables")] = 60_000
     idle_timeout_ms: Annotated[int, _count("Without progress; 0 disables")] = 900_000
     turn_timeout_ms: Annotated[int, _count("The whole turn; 0 disables")] = 7_200_000
@@ -50,9 +51,13 @@ class DaemonSettings(Struct, frozen=True):
     harness_in_process_grace_ms: Annotated[int, _count("How long SIGTERM waits for a turn")] = 120_000
     standby_max: Annotated[int, _count("Primed runners kept, most recently used first")] = 8
     standby_ttl_ms: Annotated[int, _count("How long a primed runner waits", 1)] = 900_000
-    session_cache: Annotated[bool, _about("Keep parsed session logs in memory")] = True
     session_cache_max_entries: Annotated[int, _count("Logs kept in memory", 1)] = 8
     session_cache_max_bytes: Annotated[int, _count("Bytes of them", 1)] = 134_217_728
     listen: Annotated[str, _about("Also serve on `HOST:PORT`, always behind a bearer token")] = ""
     allowed_hosts: Annotated[tuple[str, ...], _about("Further names that TCP clients may use for it")] = ()
+    ab: Annotated[str, _about("Switches to draw for each turn, as in `HB_HARNESS_IN_PROCESS=0,1`")] = ""
+    telemetry_ttl_ms: Annotated[int, _count("How long a `[ttft]` line is stored; 0 disables")] = 2_592_000_000
+    telemetry_max_turns: Annotated[int, _count("Stored `[ttft]` lines, newest first")] = 100_000
+    spill_ttl_ms: Annotated[int, _count("How long spilled tool output is kept; 0 disables")] = 604_800_000
+    spill_max_bytes: Annotated[int, _count("Bytes of it, newest first")] = 1_073_741_824
     status_file: Annotated[str, _about("Keeps the status document in this file")] = ""

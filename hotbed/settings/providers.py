@@ -49,6 +49,7 @@ BUILT_IN = {
 _BEARER_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 _OPENAI_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _OTHER_KEYS = ("OPENAI_ADMIN_KEY", "AZURE_OPENAI_API_KEY", "GEMINI_API_KEY", "GROQ_API_KEY", "XAI_API_KEY")
+_COLLECTOR_KEYS = ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS")
 
 NO_MODEL = (
     "No model is set up. Export ANTHROPIC_API_KEY, OPENAI_API_KEY, DEEPSEEK_API_KEY or OPENROUTER_API_KEY; "
@@ -69,6 +70,7 @@ def secret_variables(providers: Mapping[str, Provider]) -> set[str]:
     known = (*BUILT_IN.values(), *providers.values())
     return {name for provider in known for name in _key_variables(provider) if name} | {
         *_OTHER_KEYS,
+        *_COLLECTOR_KEYS,
         "HB_TOKEN",
     }
 

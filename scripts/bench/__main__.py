@@ -8,7 +8,7 @@ import click
 import psutil
 
 from scripts.bench import machine, scoreboard
-from scripts.bench.cases import agent_loop, first_token, old_sessions, safety
+from scripts.bench.cases import agent_loop, first_token, old_sessions, safety, telemetry
 from scripts.bench.errors import BenchError
 from scripts.bench.install import compile_bytecode
 from scripts.bench.rig import Rig, open_rig
@@ -28,6 +28,7 @@ CASES: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "bash-steps": agent_loop.bash_steps,
     "overlap": agent_loop.overlap,
     "relay": agent_loop.relay,
+    "telemetry": telemetry.cost,
     "prefix": safety.stable_prefix,
     "crashes": safety.crashes,
 }

@@ -10,6 +10,7 @@ from hotbed.protocol import api
 from supervisor.api.replies import Handler, explain, read_body, reply
 from supervisor.api.session_routes import SessionRoutes
 from supervisor.api.tcp import Admit
+from supervisor.api.telemetry_routes import TelemetryRoutes
 from supervisor.api.turn_routes import TurnRoutes
 from supervisor.telemetry.status import Status
 from supervisor.turns.services import Services
@@ -43,6 +44,7 @@ def build_app(
         return reply(document, 202)
 
     sessions, turns, one = SessionRoutes(services), TurnRoutes(services), "/v1/sessions/{session_id}"
+    telemetry = TelemetryRoutes(services, status)
     app = web.Application(middlewares=[guard], client_max_size=api.BODY_LIMIT + 1)
     app.add_routes(
         [
@@ -62,6 +64,8 @@ def build_app(
             web.get("/v1/sessions", sessions.list),
             web.post("/v1/trust", sessions.trust),
             web.get("/v1/status", show_status),
+            web.get("/v1/ttft", telemetry.ttft),
+            web.get("/metrics", telemetry.metrics),
             web.post("/v1/shutdown", shutdown),
             web.get("/healthz", health),
         ]

@@ -1,6 +1,7 @@
 """Creating, listing, reading, forking, checking and removing sessions."""
 
 import asyncio
+import functools
 import os
 
 from aiohttp import web
@@ -86,8 +87,8 @@ class SessionRoutes:
         if not os.path.exists(session.journal.path):
             await session.open()
         try:
-            arguments = (self._services.reader, session.journal.path, query.limit, query.after, query.before)
-            return reply(await asyncio.to_thread(read_page, *arguments))
+            read = functools.partial(self._services.reader.read, session.journal.path, session.cached)
+            return reply(await asyncio.to_thread(read_page, read, query.limit, query.after, query.before))
         except (OSError, LogError) as error:
             raise storage_failure(error, session.id) from None
 

@@ -7,15 +7,12 @@ import subprocess
 from collections.abc import Sequence
 
 import psutil
-import structlog
 
 from hotbed.processes.groups import LINEAGE, kill_tree
 from hotbed.processes.programs import build_id, command
 from hotbed.processes.reaper import Reaper, adopt_orphans
 from supervisor.runners.ledger import Ledger
-
-log = structlog.get_logger()
-_OUTPUT_PAUSE_S = 0.005  # between reads, so that a flood of prints cannot take over the event loop
+from supervisor.runners.stray_output import StrayOutput
 
 
 class Children:
@@ -25,9 +22,7 @@ class Children:
         self.reaper = Reaper()
         self.ledger = ledger
         self._env = env | {LINEAGE: ledger.lineage}
-        self._loop = asyncio.get_running_loop()
-        self._output, self._output_sink = os.pipe()
-        self._watch_output()
+        self.output = StrayOutput()
 
     def spawn(
         self, module: str, *arguments: object, descriptors: Sequence[int]
@@ -37,8 +32,8 @@ class Children:
             env=self._env,
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
-            stdout=self._output_sink,
-            stderr=self._output_sink,
+            stdout=self.output.sink.fileno(),
+            stderr=self.output.sink.fileno(),
         )
 
     def end_orphans(self) -> None:
@@ -48,11 +43,3 @@ class Children:
                 with contextlib.suppress(OSError):
                     if os.getsid(child.pid) != os.getsid(0):
                         kill_tree(child)
-
-    def _watch_output(self) -> None:
-        self._loop.add_reader(self._output, self._log_output)
-
-    def _log_output(self) -> None:
-        log.warning("child_output", output=os.read(self._output, 1 << 16).decode(errors="replace").rstrip())
-        self._loop.remove_reader(self._output)
-        self._loop.call_later(_OUTPUT_PAUSE_S, self._watch_output)

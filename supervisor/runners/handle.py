@@ -68,6 +68,7 @@ class Runner:
         self.pid = pid
         exited.add_done_callback(self._on_exit)
         self._children.ledger.add(pid)
+        self._children.output.runners[pid] = self
         if self.killed:
             self.kill()
 

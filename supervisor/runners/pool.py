@@ -1,6 +1,7 @@
 """Runners that wait for a turn: blank ones, and ones primed with a session."""
 
 import asyncio
+import random
 import sys
 from collections import Counter, OrderedDict
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from msgspec import Struct
 from hotbed.processes.reaper import describe_exit
 from hotbed.protocol.frames import FromRunner, Launch, Plan, Planned, Prime, Ready, Reconnect, Scope
 from hotbed.settings.declared import DaemonSettings, TurnSettings
+from hotbed.settings.experiment import Experiment
 from hotbed.settings.home import Home
 from hotbed.settings.profile import Profile
 from supervisor.profiles import Resolved
@@ -63,45 +65,53 @@ class Claim(NamedTuple):
 
 class Pool:
     def __init__(self, home: Home, limits: DaemonSettings, usual: TurnSettings, children: Children) -> None:
-        self._home, self._limits, self._usual, self._children = home, limits, usual, children
+        self._home, self._limits, self._children = home, limits, children
+        arms = Experiment(limits).arms(usual).values() or [usual]
+        self._forks = any(Kind.of(arm).forked for arm in arms)
+        self._kept = {Kind.of(arm) for arm in arms if arm.standby}  # these always have a blank
         self._loop = asyncio.get_running_loop()
         self.fork_server = ForkServer(children, self._replace_blanks)
         self.runners: set[Runner] = set()
         self.starts, self.misses = Counter[str](), Counter[str]()
         self._blank: dict[Kind, Standby] = {}
-        self._wanted = {Kind.of(usual)} if usual.standby else set()
-        self._primed: OrderedDict[str, Standby] = OrderedDict()
+        self._wanted = set(self._kept)
+        self._primed: OrderedDict[str, list[Standby]] = OrderedDict()  # a session has one for each arm
         self._plans: OrderedDict[tuple[str, bool], Plan] = OrderedDict()
         self._backoff = Backoff()
         self._replacing: asyncio.TimerHandle | None = None
         self._closed = False
 
     def start(self) -> None:
-        if Kind.of(self._usual).forked:
+        if self._forks:
             self.fork_server.start()
         self._replace_blanks()
 
     def close(self) -> None:
         self._closed = True
-        for standby in (*self._blank.values(), *self._primed.values()):
+        for standby in self.standbys():
             standby.runner.kill()
+
+    def standbys(self) -> list[Standby]:
+        return [*self._blank.values(), *(standby for arms in self._primed.values() for standby in arms)]
 
     @property
     def warm(self) -> bool:
-        kind = Kind.of(self._usual)
-        blank = self._blank.get(kind)
-        forks = self.fork_server.ready or not kind.forked
-        return forks and (not self._usual.standby or (blank is not None and blank.ready))
+        ready = {kind for kind, blank in self._blank.items() if blank.ready}
+        return (self.fork_server.ready or not self._forks) and self._kept <= ready
 
     def take(self, session: Session, profile: Profile, *, aside: bool = False) -> Claim:
         """A primed runner if one is provably current, else a blank one, else a new one. Raises OSError."""
         settings = profile.settings
         kind, miss = Kind.of(settings), "no_standby" if settings.standby else "standby_off"
-        if settings.standby and not aside and (standby := self._primed.pop(session.id, None)):
-            assert standby.resolved is not None
-            if not (miss := standby.miss(session, profile)):
-                return self._claim(standby.runner, "primed", "", standby)
-            self._loop.call_later(_REPLACE_AFTER_S, standby.runner.kill)
+        if settings.standby and not aside:
+            miss, session.standby_lost, current = session.standby_lost or miss, "", None
+            for standby in self._primed.pop(session.id, ()):
+                if current is None and not (miss := standby.miss(session, profile)):
+                    current = standby
+                else:
+                    self._loop.call_later(_REPLACE_AFTER_S, standby.runner.kill)
+            if current:
+                return self._claim(current.runner, "primed", "", current)
         if settings.standby and (blank := self._take_blank(kind)):
             return self._claim(blank.runner, "blank", miss, blank)
         return self.take_new(settings, miss)
@@ -111,32 +121,47 @@ class Pool:
         return self._claim(runner, "fork" if runner.forked else "exec", miss)
 
     def prime(self, session: Session) -> None:
-        """Have a standby ready for what the session's last caller asked for."""
-        resolved = session.resolved
-        if (
-            self._closed
-            or resolved is None
-            or not (resolved.profile.settings.standby and self._limits.standby_max)
-        ):
+        """Have a standby ready for what the session's last caller asked for, in each arm that it may draw."""
+        if self._closed or (asked := session.resolved) is None:
             return
-        standby = self._primed.get(session.id)
-        if standby and not standby.miss(session, resolved.profile):
-            standby.runner.send(Reconnect())
+        wanted = [arm for arm in asked.arms or (asked,) if arm.profile.settings.standby]
+        if not 0 < len(wanted) <= self._limits.standby_max:
+            return
+        held = self._primed.get(session.id, [])
+        if all(any(not standby.miss(session, arm.profile) for standby in held) for arm in wanted):
+            for standby in held:
+                standby.runner.send(Reconnect())
         else:
             self.discard(session)
-            kind = Kind.of(resolved.profile.settings)
-            if not (standby := self._take_blank(kind) or self._new_standby(kind)):
+            random.shuffle(wanted)  # whichever is primed first is ready first
+            held = self._primed[session.id] = [
+                new for arm in wanted if (new := self._prime_one(session, arm))
+            ]
+            if len(held) < len(wanted):
+                self.discard(session)
                 self._prime_after_backoff(session)
                 return
+            session.standby_lost = ""
+        self._primed.move_to_end(session.id)
+        for standby in held:
+            self._expire_later(standby)
+        while self._primed_count() > self._limits.standby_max:
+            for standby in self._primed.popitem(last=False)[1]:
+                assert standby.session is not None
+                standby.session.standby_lost = "evicted"
+                standby.runner.kill()
+
+    def _prime_one(self, session: Session, resolved: Resolved) -> Standby | None:
+        kind = Kind.of(resolved.profile.settings)
+        if standby := self._take_blank(kind) or self._new_standby(kind):
             standby.session, standby.revision, standby.resolved = session, session.revision, resolved
             standby.ready = False
             standby.runner.log = log.bind(session_id=session.id)
             standby.runner.send(self.priming_for(session, resolved.profile, resolved.tool_env))
-            self._primed[session.id] = standby
-        self._primed.move_to_end(session.id)
-        self._expire_later(standby)
-        while len(self._primed) > self._limits.standby_max:
-            self._primed.popitem(last=False)[1].runner.kill()
+        return standby
+
+    def _primed_count(self) -> int:
+        return sum(map(len, self._primed.values()))
 
     def prime_if_idle(self, session: Session) -> None:
         if session.ready and not any(turn.holds_session for turn in session.turns.values()):
@@ -144,8 +169,8 @@ class Pool:
 
     def refresh(self, session: Session) -> None:
         """Prime again, but only if the session has no standby that is current."""
-        standby = self._primed.get(session.id)
-        if standby is None or standby.revision != session.revision:
+        standbys = self._primed.get(session.id)
+        if standbys[0].revision != session.revision if standbys else session.standby_lost != "evicted":
             self.prime_if_idle(session)
 
     def recount_as_miss(self, reason: str) -> None:
@@ -166,7 +191,7 @@ class Pool:
             self._plans.popitem(last=False)
 
     def discard(self, session: Session) -> None:
-        if standby := self._primed.pop(session.id, None):
+        for standby in self._primed.pop(session.id, ()):
             standby.runner.kill()
 
     def status(self) -> dict[str, object]:
@@ -177,12 +202,12 @@ class Pool:
                 "ready": s.ready,
                 **s.kind._asdict(),
             }
-            for s in (*self._blank.values(), *self._primed.values())
+            for s in self.standbys()
         ]
         server = self.fork_server
         return {
             "blank": len(self._blank),
-            "primed": len(self._primed),
+            "primed": self._primed_count(),
             "starts": self.starts,
             "misses": self.misses,
             "standbys": standbys,
@@ -236,12 +261,14 @@ class Pool:
         if not standby.ready:
             deadline_s = min(ttl_s, _PRIMING_DEADLINE_S) if standby.session else _PRIMING_DEADLINE_S
             standby.expiry = self._loop.call_later(deadline_s, self._expire, standby)
-        elif standby.session or standby.kind != Kind.of(self._usual) or not self._usual.standby:
+        elif standby.session or standby.kind not in self._kept:
             standby.expiry = self._loop.call_later(ttl_s, self._expire, standby)
 
     def _expire(self, standby: Standby) -> None:
         if standby.session is None and standby.ready:
             self._wanted.discard(standby.kind)
+        elif standby.session and not standby.runner.killed:
+            standby.session.standby_lost = "expired"
         standby.runner.kill()
 
     def _take_blank(self, kind: Kind) -> Standby | None:
@@ -267,22 +294,22 @@ class Pool:
 
     def _on_gone(self, runner: Runner) -> None:
         self.runners.discard(runner)
-        standby = next(
-            (s for s in (*self._blank.values(), *self._primed.values()) if s.runner is runner), None
-        )
+        standby = next((s for s in self.standbys() if s.runner is runner), None)
         if standby is None:
             if runner.gone.result() == 0:
                 self._backoff.succeeded()
             return
         if standby.expiry:
             standby.expiry.cancel()
+        died = not runner.killed
         if standby.session:
-            del self._primed[standby.session.id]
+            self.discard(standby.session)  # for all arms, so that none is favoured
         else:
             del self._blank[standby.kind]
-        if not runner.killed:
-            log.warning("standby_died", pid=runner.pid, how=describe_exit(runner.gone.result()))
+        if died:
+            runner.log.warning("standby_died", pid=runner.pid, how=describe_exit(runner.gone.result()))
             self._backoff.failed()
             if standby.session:
+                standby.session.standby_lost = "standby_died"
                 self._prime_after_backoff(standby.session)
         self._replace_blanks_after(0)

@@ -68,6 +68,7 @@ def _marks(row: SessionRow | TurnRow) -> str:
 
 class Database:
     def __init__(self, path: str) -> None:
+        self.path = path
         try:
             self._writer = sqlite3.connect(path, check_same_thread=False)
             version = self._writer.execute("PRAGMA user_version").fetchone()[0]

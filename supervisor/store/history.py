@@ -1,28 +1,27 @@
 """Pages of a session's messages, through the resident reader."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from cache.log import LogChanged, Record
-from cache.resident import ResidentReader
+from cache.resident import Snapshot
 
 _SHOWN = frozenset({"user", "note", "assistant", "result", "compaction", "gap"})
 _PAGE_BYTES = 8 << 20
 
 
 def read_page(
-    reader: ResidentReader, path: str, limit: int, after: int | None, before: int | None
+    read: Callable[[], Snapshot], limit: int, after: int | None, before: int | None
 ) -> dict[str, object]:
     """Oldest first. With `before` the page ends just short of that seq; otherwise it starts past `after`."""
     try:
-        return _page(reader, path, limit, after, before)
+        return _page(read(), limit, after, before)
     except LogChanged:  # repaired between the read and the slice
-        return _page(reader, path, limit, after, before)
+        return _page(read(), limit, after, before)
 
 
-def _page(
-    reader: ResidentReader, path: str, limit: int, after: int | None, before: int | None
-) -> dict[str, object]:
-    snapshot = reader.read(path)
+def _page(snapshot: Snapshot, limit: int, after: int | None, before: int | None) -> dict[str, object]:
     if before is None:
         indexes = range(after or 0, len(snapshot))
     else:

@@ -46,6 +46,8 @@ class Session:
         self.turns: dict[str, Turn] = {}  # until each is stored as done and its runner has gone
         self.watchers: set[Watcher] = set()
         self.resolved: Resolved | None = None  # what its last caller asked for, to prime with
+        self.cached: bool | None = None  # its last turn's HB_SESSION_CACHE
+        self.standby_lost = ""  # why the pool let go of its standby, until a turn has reported it
         self.compacting = asyncio.Lock()
         self.last_compaction: Compaction | None = None
         self.maintenance = asyncio.Lock()

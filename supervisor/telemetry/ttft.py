@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from hotbed.protocol.frames import Stages, Timed
 from hotbed.protocol.records import StoredEvent
+from supervisor.telemetry.steps import Steps
 
 _STAGES = ("queue", "ts_runner_load", "bootstrap", "harness_load", "session_setup", "model_ttft", "relay")
 _EXIT = {"success": 0, "limit": 0, "cancelled": 130, "failed": 1}
@@ -25,6 +26,10 @@ class Timing(Struct):
     in_process: bool | None = None
     scripted: bool = False
     compaction_failed: str = ""
+    arm: str = ""
+    warm_up: bool = False
+    cache_lost: str = ""
+    steps: Steps | None = None
 
     def mark_written(self, at_ns: int) -> None:
         if not self.written:
@@ -74,7 +79,10 @@ def ttft_line(session_id: str, input_id: str, timing: Timing, terminal: StoredEv
     fields |= {"input": input_id, "status": status, "start": timing.start or None, "overhead_us": overhead}
     fields["stages_us"] = _listed(micros)
     extras = {
+        "arm": timing.arm,
+        "warmup": timing.warm_up and "true",
         "miss": timing.miss,
+        "cache_lost": timing.cache_lost,
         "failure": terminal.payload.get("type"),
         "hooks_ms": harness.hooks_ns and str(_ms(harness.hooks_ns)),
         "scripted": timing.scripted and "true",

@@ -33,10 +33,11 @@ async def accept(services: Services, session: Session, body: NewTurn, received_n
         raise HotbedError("session_not_found", f"The session {session.id} has been removed.")
     images = (Image(image.media_type, base64.b64encode(image.data).decode()) for image in body.images)
     row = TurnRow(session.id, new_id(), now(), aside=body.aside, idempotency_key=body.idempotency_key)
-    turn = Turn(services, session, row, (Text(body.text), *images), resolved, received_ns)
+    drawn = resolved.draw()
+    turn = Turn(services, session, row, (Text(body.text), *images), drawn, received_ns)
     turn.submit()
     if not body.aside:
-        session.resolved = resolved
+        session.resolved, session.cached = resolved, drawn.profile.settings.session_cache
         for watcher in session.watchers:
             watcher.add(turn.input_id)
     return turn

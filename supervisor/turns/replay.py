@@ -59,7 +59,9 @@ async def follow(path: str, row: TurnRow, feed: Feed, after: int) -> AsyncIterat
             try:
                 batch, read_to = await asyncio.to_thread(_page, path, row, start, after)
             except (LogError, OSError) as error:
-                log.warning("events_not_replayed", session_id=row.session_id, error=str(error))
+                log.warning(
+                    "events_not_replayed", session_id=row.session_id, input_id=row.input_id, error=str(error)
+                )
                 batch = []
             if not batch:  # lost in a crash or to damage; the jump in the sequence shows it
                 after = first - 1

@@ -112,6 +112,8 @@ class Run:
             case frames.Question():
                 turn.hurry()
                 self._errand(self._answer(frame))
+        if turn.timing.steps:
+            turn.timing.steps.note(frame)
         if self._transcript.journal.pending_bytes > _UNWRITTEN_LIMIT:
             self._runner.channel.pause_reading()
             self._errand(self._resume_once_written())

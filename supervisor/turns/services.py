@@ -9,6 +9,7 @@ from supervisor.profiles import Profiles
 from supervisor.runners.pool import Pool
 from supervisor.store.database import Database
 from supervisor.store.sessions import Sessions
+from supervisor.telemetry.recorder import Recorder
 from supervisor.turns.queue import Queue
 
 if TYPE_CHECKING:
@@ -24,4 +25,5 @@ class Services:
     profiles: Profiles
     pool: Pool
     queue: Queue
+    recorder: Recorder = field(default_factory=Recorder)
     turns: "set[Turn]" = field(default_factory=set)  # every one that is not yet stored as done

@@ -14,8 +14,8 @@ from hotbed.protocol.records import Content, Image, StoredEvent, text_of
 from supervisor.profiles import Resolved
 from supervisor.store.rows import State, TurnRow
 from supervisor.store.session import Session
-from supervisor.telemetry import logs
-from supervisor.telemetry.ttft import Timing, ttft_line
+from supervisor.telemetry.steps import Steps
+from supervisor.telemetry.ttft import Timing
 from supervisor.turns.permissions import Permissions
 from supervisor.turns.replay import SEQUENCE_JUMP
 from supervisor.turns.request import StoredRequest
@@ -47,7 +47,7 @@ class Turn:
         self.size = sum(len(block.data if isinstance(block, Image) else block.text) for block in content)
         self.transcript = Transcript(row, content, session, services.database, self.fail)
         self.permissions = Permissions()
-        self.timing = Timing(received_ns)
+        self.timing = Timing(received_ns, steps=Steps() if services.recorder.traces else None)
         self.run: Run | None = None
         loop = asyncio.get_running_loop()
         self.stored: asyncio.Future[HotbedError | None] = loop.create_future()
@@ -223,8 +223,7 @@ class Turn:
             self.session.revision += 1
         self._move(State.DONE)
         if report:
-            self.row.ttft = ttft_line(self.session.id, self.input_id, self.timing, terminal)
-            logs.print_line(self.row.ttft)
+            self.row.ttft = self.services.recorder.record(self, terminal)
         if terminal.event_type == "run_failed":
             log.warning(
                 "turn_failed",

@@ -151,7 +151,7 @@ def test_a_standby_expires_and_the_blank_one_stays(serve):
     session = daemon.session()
     eventually(lambda: not primed_sessions(daemon))
     warm(daemon)
-    assert how_it_started(daemon, daemon.turn(session)) == ("blank", "no_standby")
+    assert how_it_started(daemon, daemon.turn(session)) == ("blank", "expired")
 
 
 def test_unfinished_priming_serves_a_prompt_and_is_cancelled_at_exit(serve, model, tmp_path):
