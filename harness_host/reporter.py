@@ -7,7 +7,7 @@ from time import monotonic_ns
 import msgspec
 
 from harness_host.uplink import Uplink
-from hotbed.protocol.events import Event, Payload, now
+from hotbed.protocol.events import MODEL_OUTPUT, Event, Payload, now
 from hotbed.protocol.frames import Append, Relay, Stages, Timed
 from hotbed.protocol.records import StepRecord
 
@@ -23,6 +23,7 @@ class Reporter:
         self.input_id = input_id
         self.timed = Timed({})
         self._sequence = 0
+        self._timestamp = ""
         self._setup_from_ns = self._sent_ns = 0
         self._output_unseen = False
 
@@ -31,8 +32,11 @@ class Reporter:
 
     def emit(self, event_type: str, payload: Payload) -> None:
         self._sequence += 1
-        self.uplink.send(
-            Relay(Event(self.session_id, self.input_id, self._sequence, event_type, now(), payload))
+        channel = self.uplink.channel
+        if channel.flushed or not self._timestamp or event_type not in MODEL_OUTPUT:
+            self._timestamp = now()  # deltas that arrived in one read share it
+        channel.send(
+            Relay(Event(self.session_id, self.input_id, self._sequence, event_type, self._timestamp, payload))
         )
 
     def delta(self, event_type: str, delta: str) -> None:

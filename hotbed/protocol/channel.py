@@ -59,6 +59,10 @@ class Channel:
             self._loop.add_writer(self._socket.fileno(), self.flush)
 
     @property
+    def flushed(self) -> bool:
+        return not self._outbox
+
+    @property
     def blocked(self) -> bool:
         return self._emptied is not None
 

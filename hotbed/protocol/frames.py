@@ -135,7 +135,7 @@ class Failed(Frame):
     message: str
 
 
-class Relay(Frame):
+class Relay(Frame, gc=False):
     event: Event
 
 

@@ -124,7 +124,7 @@ class Compaction(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=
     carried: tuple[Step, ...] = ()  # older steps that stay, with their large output pruned
 
 
-class StoredEvent(Struct, frozen=True, array_like=True):
+class StoredEvent(Struct, frozen=True, array_like=True, gc=False):
     sequence: int
     event_type: str
     timestamp: str

@@ -106,9 +106,5 @@ async def _send_aftermath(response: web.StreamResponse, watcher: Watcher) -> Non
 
 
 def _framed(batch: list[Encoded], id_prefix: bytes) -> bytes:
-    return b"".join(
-        [
-            b"id: %b%d\nevent: %b\ndata: %b\n\n" % (id_prefix, sequence, kind.encode(), json)
-            for sequence, kind, json in batch
-        ]
-    )
+    template = b"id: %b%d\nevent: %b\ndata: %b\n\n"
+    return b"".join([template % (id_prefix, e.sequence, e.event_type.encode(), e.json) for e in batch])

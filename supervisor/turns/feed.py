@@ -1,7 +1,6 @@
 """A turn's events, numbered for clients. Memory holds the latest; a reader that falls behind reads the log."""
 
 import asyncio
-from typing import NamedTuple
 
 import msgspec
 
@@ -12,7 +11,7 @@ _WINDOW_BYTES = 512 << 10
 _encode = msgspec.json.Encoder().encode
 
 
-class Encoded(NamedTuple):
+class Encoded(msgspec.Struct, frozen=True, gc=False):
     sequence: int
     event_type: str
     json: bytes

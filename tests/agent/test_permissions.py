@@ -115,5 +115,5 @@ def test_a_workspaces_base_url_gets_no_request_until_it_is_trusted(user, model, 
 
 def test_a_side_question_still_asks_when_its_session_would(user):
     user.settings["permission_mode"] = "ask"
-    [call] = user.calling(bash("pwd"), aside=True, can_answer=False)
-    assert call["result"].startswith("Permission denied")
+    [result] = user.calling(bash("pwd"), aside=True, can_answer=False)
+    assert result.startswith("Permission denied")

@@ -41,8 +41,11 @@ class ChatDecoder(Decoder):
             self._draft.thinking(0).replay = storable(replay)
 
     def _read_delta(self, delta: Json) -> None:
-        self._read_reasoning(delta)
         content = delta.get("content")
+        if len(delta) == 1 and type(content) is str:  # nearly every event
+            self._draft.add_text(0, content)
+            return
+        self._read_reasoning(delta)
         if isinstance(content, list):
             self._read_parts(content)
         elif content:
