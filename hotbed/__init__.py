@@ -1,3 +1,25 @@
-"""Hotbed's public face: protocol types, settings, the client and the CLI."""
+"""Hotbed's public face: protocol types, settings, the client and the CLI.
+
+Every one of Hotbed's processes imports this package, so the client's names load only when they are used.
+`__init__.pyi` declares them for type checkers.
+"""
 
 __version__ = "0.1.0"
+
+_MODULES = {
+    "hotbed.client.blocking": ("Client", "Session", "Turn"),
+    "hotbed.client.client": ("AsyncClient",),
+    "hotbed.client.session": ("AsyncSession",),
+    "hotbed.client.turn": ("AsyncTurn", "Event", "PermissionRequest", "Result"),
+    "hotbed.errors": ("HotbedError",),
+}
+__all__ = [name for names in _MODULES.values() for name in names]
+
+
+def __getattr__(name: str) -> object:
+    import importlib
+
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'hotbed' has no attribute {name!r}")

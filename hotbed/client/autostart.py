@@ -3,7 +3,7 @@
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from hotbed.errors import HotbedError
 from hotbed.processes.programs import command
@@ -14,8 +14,10 @@ START_LIMIT_S = 300.0  # the last daemon may still be draining, or this one rebu
 _POLL_S, _TRY_AGAIN_S = 0.01, 1.0
 
 
-def start_daemon(is_up: Callable[[], bool]) -> None:
-    if start_service(Home.from_environment(), is_up):
+def start_daemon(
+    is_up: Callable[[], bool], home: Home | None = None, env: Mapping[str, str] | None = None
+) -> None:
+    if start_service(home or Home.from_environment(), is_up):
         return
     deadline, next_try = time.monotonic() + START_LIMIT_S, 0.0
     daemon: subprocess.Popen[bytes] | None = None
@@ -28,6 +30,7 @@ def start_daemon(is_up: Callable[[], bool]) -> None:
                 complaints.seek(0)
                 daemon = subprocess.Popen(
                     command("supervisor", "--auto"),
+                    env=env,
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=complaints,

@@ -1,20 +1,23 @@
-"""Requests to the daemon's socket.
+"""HTTP on the daemon's socket.
 
-They are HTTP/1.0, so a reply is never chunked and ends when the connection does. That takes a few lines,
-where importing `http.client` would take a third of the time that `hotbed run` needs in all.
+The only server is our own, so this takes a few lines, where importing `http.client` would take a third of
+the time that `hotbed run` needs in all.
 """
 
+import io
 import json
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, BinaryIO
 
+from hotbed.client.waiting import Blocking, Waiting, finish
 from hotbed.errors import HotbedError
 from hotbed.processes.unix_socket import at_short_path
 from hotbed.service.builds import check_header
 
 Document = dict[str, Any]
 _PLAIN = frozenset(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-")
+_BODY_LIMIT = 32 << 20  # the daemon's, whose refusal a client that is still sending might never read
 
 
 class NoDaemon(HotbedError):
@@ -26,6 +29,112 @@ def quoted(text: object) -> str:
     return "".join(chr(b) if b in _PLAIN else f"%{b:02X}" for b in str(text).encode(errors="surrogateescape"))
 
 
+def encoded(body: Document | None) -> bytes:
+    return b"" if body is None else json.dumps(body).encode()
+
+
+def request(method: str, target: str, content: bytes = b"", headers: str = "") -> bytes:
+    if len(content) > _BODY_LIMIT:
+        raise HotbedError("too_large", f"The request is over the limit of {_BODY_LIMIT} bytes.")
+    head = f"{method} {target} HTTP/1.1\r\nHost: hotbed\r\nContent-Length: {len(content)}\r\n{headers}\r\n"
+    return head.encode() + content
+
+
+class Connection:
+    """Carries one request after another. Raises ConnectionError when the daemon has closed it."""
+
+    def __init__(self, path: str, waiting: Waiting) -> None:
+        self._waiting = waiting
+        self._unread = bytearray()
+        self._greeted = False
+        self._length: int | None = 0  # what is left of the body, or None if it comes in chunks
+        self._socket = socket.socket(socket.AF_UNIX)
+        try:
+            at_short_path(path, self._socket.connect)
+        except OSError as error:
+            self.close()
+            if isinstance(error, FileNotFoundError | ConnectionRefusedError | NotADirectoryError):
+                raise NoDaemon(path) from None
+            raise
+        self._socket.settimeout(waiting.timeout)
+
+    async def send(self, message: bytes) -> None:
+        await self._waiting.send(self._socket, message)
+
+    async def read_head(self) -> None:
+        """Raises the daemon's error, unless the reply is a success."""
+        head = await self._take_through(b"\r\n\r\n")
+        if not self._greeted:  # a connection's peer stays the same build
+            self._greeted = True
+            for header in head.splitlines():
+                check_header(header)
+        head = head.lower()
+        length = head.partition(b"\r\ncontent-length:")[2].partition(b"\r\n")[0]
+        self._length = int(length) if length else None
+        if not head.startswith(b"http/1.1 2"):
+            body = await self.read_rest()
+            if b"application/json" not in head:  # refused by the HTTP parser, before any route
+                raise HotbedError("bad_request", body.decode(errors="replace"))
+            error = json.loads(body)["error"]
+            raise HotbedError(error["type"], error["message"])
+
+    async def read_some(self) -> bytes:
+        """The body's next piece, or nothing at its end."""
+        if self._length is not None:
+            length, self._length = self._length, 0
+            return await self._take(length)
+        size = int(await self._take_through(b"\r\n"), 16)
+        if not size:
+            self._length = 0
+        return (await self._take(size + 2))[:-2]
+
+    async def read_rest(self) -> bytes:
+        pieces = []
+        while piece := await self.read_some():
+            pieces.append(piece)
+        return b"".join(pieces)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    __del__ = close  # so that a script needs no `with`
+
+    async def _take_through(self, marker: bytes) -> bytes:
+        while (at := self._unread.find(marker)) < 0:
+            await self._fill()
+        return await self._take(at + len(marker))
+
+    async def _take(self, count: int) -> bytes:
+        while len(self._unread) < count:
+            await self._fill()
+        taken = bytes(self._unread[:count])
+        del self._unread[:count]
+        return taken
+
+    async def _fill(self) -> None:
+        if not (received := await self._waiting.receive(self._socket)):
+            raise ConnectionResetError("the daemon closed the connection")
+        self._unread += received
+
+
+class _Body(io.RawIOBase):
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._piece = connection, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := self._piece.readinto(buffer):
+            return count
+        self._piece = io.BytesIO(finish(self._connection.read_some()))
+        return self._piece.readinto(buffer)
+
+    def close(self) -> None:
+        self._connection.close()
+        super().close()
+
+
 def open_reply(
     path: str,
     method: str,
@@ -33,31 +142,9 @@ def open_reply(
     body: Document | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> BinaryIO:
-    """The reply's body, once its status is known to be a success."""
-    content = b"" if body is None else json.dumps(body).encode()
-    fields = {"Host": "hotbed", "Content-Length": len(content), **(headers or {})}
-    head = "".join([f"{method} {target} HTTP/1.0\r\n", *(f"{k}: {v}\r\n" for k, v in fields.items()), "\r\n"])
-    with socket.socket(socket.AF_UNIX) as sock:
-        try:
-            at_short_path(path, sock.connect)
-        except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-            raise NoDaemon(path) from None
-        sock.sendall(head.encode() + content)
-        reply = sock.makefile("rb")
-    status = reply.readline().split()
-    while header := reply.readline().strip():
-        check_header(header)
-    if status and status[1].startswith(b"2"):
-        return reply
-    with reply:
-        if not status:
-            raise ConnectionResetError("the daemon closed the connection")
-        error = json.load(reply)["error"]
-    raise HotbedError(error["type"], error["message"])
-
-
-def read_events(reply: BinaryIO) -> Iterator[Document]:
-    with reply:
-        for line in reply:
-            if line.startswith(b"data: ") and line.endswith(b"\n"):
-                yield json.loads(line[6:])
+    """One request on a connection of its own. Returns the body, once its status is known to be a success."""
+    fields = "".join(f"{name}: {value}\r\n" for name, value in (headers or {}).items())
+    connection = Connection(path, Blocking())
+    finish(connection.send(request(method, target, encoded(body), fields)))
+    finish(connection.read_head())
+    return io.BufferedReader(_Body(connection))

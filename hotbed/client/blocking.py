@@ -1,0 +1,127 @@
+"""The client without `await`. Each method runs its namesake in the async class, which documents it."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Self, TypeVar, Unpack
+
+from hotbed.client.client import AsyncClient, Folder
+from hotbed.client.connection import Document
+from hotbed.client.session import AsyncSession, Options
+from hotbed.client.turn import AsyncTurn, Event, Result
+from hotbed.client.waiting import Blocking, Waiting, finish
+
+T = TypeVar("T")
+
+
+async def _next(items: AsyncIterator[T]) -> T | None:
+    return await anext(items, None)
+
+
+def _each(items: AsyncIterator[T]) -> Iterator[T]:
+    while (item := finish(_next(items))) is not None:
+        yield item
+
+
+class Turn:
+    def __init__(self, turn: AsyncTurn) -> None:
+        self._turn = turn
+        self.session_id, self.input_id = turn.session_id, turn.input_id
+
+    @property
+    def terminal(self) -> Event | None:
+        return self._turn.terminal
+
+    def __iter__(self) -> Iterator[Event]:
+        return _each(self._turn)
+
+    def text(self) -> Iterator[str]:
+        # Not through the async generator, which would enlist with any event loop that is running.
+        yield from (event.payload["delta"] for event in self if event.event_type == "output_delta")
+        self.wait()
+
+    def wait(self) -> Result:
+        return finish(self._turn.wait())
+
+    def cancel(self) -> None:
+        finish(self._turn.cancel())
+
+    def answer(self, request_id: str, *, allow: bool) -> None:
+        finish(self._turn.answer(request_id, allow=allow))
+
+    def close(self) -> None:
+        self._turn.close()
+
+
+class Session:
+    def __init__(self, session: AsyncSession) -> None:
+        self._session = session
+        self.id = session.id
+
+    def configure(self, **options: Unpack[Options]) -> None:
+        self._session.configure(**options)
+
+    def send(self, text: str, *, images: Sequence[bytes] = (), aside: bool = False) -> Turn:
+        return Turn(finish(self._session.send(text, images=images, aside=aside)))
+
+    def steer(self, text: str) -> Turn:
+        return Turn(finish(self._session.steer(text)))
+
+    def compact(self) -> Turn:
+        return Turn(finish(self._session.compact()))
+
+    def attach(self, input_id: str) -> Turn:
+        return Turn(finish(self._session.attach(input_id)))
+
+    def prewarm(self) -> None:
+        finish(self._session.prewarm())
+
+    def fork(self, *, before: str | None = None) -> "Session":
+        return Session(finish(self._session.fork(before=before)))
+
+    def info(self) -> Document:
+        return finish(self._session.info())
+
+    def history(self, *, last: int | None = None) -> Iterator[Document]:
+        return _each(self._session.history(last=last))
+
+    def remove(self) -> None:
+        finish(self._session.remove())
+
+    def remove_if_unused(self) -> None:
+        finish(self._session.remove_if_unused())
+
+
+class _BlockingClient(AsyncClient):
+    def _waiting(self) -> Waiting:
+        return Blocking()
+
+
+class Client:
+    def __init__(
+        self, *, home: Folder | None = None, env: Mapping[str, str] | None = None, autostart: bool = True
+    ) -> None:
+        self._client = _BlockingClient(home=home, env=env, autostart=autostart)
+
+    def session(
+        self, session_id: str | None = None, *, workspace: Folder = ".", **options: Unpack[Options]
+    ) -> Session:
+        return Session(finish(self._client.session(session_id, workspace=workspace, **options)))
+
+    def resume(
+        self, session_id: str | None = None, *, workspace: Folder = ".", **options: Unpack[Options]
+    ) -> Session:
+        return Session(finish(self._client.resume(session_id, workspace=workspace, **options)))
+
+    def sessions(self, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
+        return finish(self._client.sessions(workspace=workspace, limit=limit))
+
+    def call(self, method: str, target: str, body: Document | None = None) -> Document:
+        return finish(self._client.call(method, target, body))
+
+    def close(self) -> None:
+        self._client.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,80 @@
+"""The client's entry point: sessions, new and old."""
+
+import os
+from collections.abc import Mapping
+from typing import Self, Unpack
+
+from hotbed.client.connection import Document, encoded
+from hotbed.client.daemon import query
+from hotbed.client.link import Link
+from hotbed.client.session import AsyncSession, Options
+from hotbed.client.waiting import OnLoop, Waiting
+from hotbed.errors import HotbedError
+from hotbed.settings.home import Home
+
+Folder = str | os.PathLike[str]
+
+
+class AsyncClient:
+    """`env` stands in for this process's environment, which a session otherwise copies as it is opened.
+    `home` stands in for HB_HOME. With `autostart`, a request that finds no daemon starts one."""
+
+    def __init__(
+        self, *, home: Folder | None = None, env: Mapping[str, str] | None = None, autostart: bool = True
+    ) -> None:
+        self._env = os.environ if env is None else env
+        self.home, daemon_env = Home.from_environment(), None
+        if home := home or (env or {}).get("HB_HOME", "").strip():
+            folder = os.path.abspath(os.path.expanduser(home))
+            self.home, daemon_env = Home(folder, folder), {**self._env, "HB_HOME": folder}
+        self._link = Link(self.home, self._waiting(), autostart=autostart, daemon_env=daemon_env)
+
+    async def session(
+        self, session_id: str | None = None, *, workspace: Folder = ".", **options: Unpack[Options]
+    ) -> AsyncSession:
+        """A new session in that folder, or the one with that id if it exists."""
+        if session_id == "":
+            raise HotbedError("bad_request", "The session id is empty.")
+        session = AsyncSession(self._link, session_id or "", self._env, options)
+        await session._create(os.path.abspath(workspace))
+        return session
+
+    async def resume(
+        self, session_id: str | None = None, *, workspace: Folder = ".", **options: Unpack[Options]
+    ) -> AsyncSession:
+        """The session with that id, which must exist, or else that folder's latest."""
+        if session_id is None:
+            return AsyncSession(self._link, await self._latest(workspace), self._env, options)
+        session = AsyncSession(self._link, session_id, self._env, options)
+        await session.info()
+        return session
+
+    async def sessions(self, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
+        """Most recently used first."""
+        folder = None if workspace is None else os.path.realpath(workspace)
+        return list(
+            (await self.call("GET", "/v1/sessions" + query(workspace=folder, limit=limit)))["sessions"]
+        )
+
+    async def call(self, method: str, target: str, body: Document | None = None) -> Document:
+        """Any route of the HTTP API that answers with JSON."""
+        return await self._link.call(method, target, encoded(body))
+
+    def close(self) -> None:
+        """Close the connections that are kept. The daemon and its turns go on."""
+        self._link.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def _waiting(self) -> Waiting:
+        return OnLoop()
+
+    async def _latest(self, workspace: Folder) -> str:
+        if not (recent := await self.sessions(workspace=workspace, limit=20)):
+            folder = os.path.abspath(workspace)
+            raise HotbedError("session_not_found", f"There is no session to continue in {folder}.")
+        return str(next((session for session in recent if session["turns"]), recent[0])["session_id"])

@@ -1,0 +1,79 @@
+"""The way to one daemon: connections that are kept for the next request, and a start if none runs."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+
+from hotbed.client.connection import Connection, Document, open_reply, request
+from hotbed.client.waiting import Waiting
+from hotbed.errors import HotbedError
+from hotbed.settings.home import Home
+
+ABSENT = ("no_daemon", "shutting_down")
+_KEPT = 8
+
+
+class Link:
+    def __init__(
+        self, home: Home, waiting: Waiting, *, autostart: bool, daemon_env: Mapping[str, str] | None = None
+    ) -> None:
+        self.home, self.waiting = home, waiting
+        self._autostart, self._daemon_env = autostart, daemon_env
+        self._idle: list[Connection] = []
+
+    async def call(self, method: str, target: str, content: bytes = b"", *, start: bool = True) -> Document:
+        connection = await self.open(request(method, target, content), start=start)
+        document: Document = json.loads(await connection.read_rest())
+        self.keep(connection)
+        return document
+
+    async def open(self, message: bytes, *, start: bool = True) -> Connection:
+        """A connection with a successful reply's body still to be read."""
+        try:
+            return await self._exchange(message)
+        except HotbedError as error:
+            if not (start and self._autostart) or error.type not in ABSENT:
+                raise
+        from hotbed.client.autostart import start_daemon
+
+        self.close()
+        await self.waiting.run(lambda: start_daemon(self.is_up, self.home, self._daemon_env))
+        return await self._exchange(message)
+
+    def keep(self, connection: Connection) -> None:
+        """Its reply must have been read to the end."""
+        if len(self._idle) < _KEPT:
+            self._idle.append(connection)
+        else:
+            connection.close()
+
+    def close(self) -> None:
+        while connection := self._take_idle():
+            connection.close()
+
+    def is_up(self) -> bool:
+        try:
+            open_reply(self.home.socket, "GET", "/healthz").close()
+        except (HotbedError, ConnectionError) as error:
+            return isinstance(error, HotbedError) and error.type not in ABSENT
+        return True
+
+    async def _exchange(self, message: bytes) -> Connection:
+        while True:
+            kept = self._take_idle()
+            connection, sent = kept or Connection(self.home.socket, self.waiting), False
+            try:
+                await connection.send(message)
+                sent = True
+                await connection.read_head()
+                return connection
+            except BaseException as error:
+                connection.close()
+                # A Unix socket refuses a write once its peer has closed, so the daemon has not acted on this.
+                if sent or not kept or not isinstance(error, ConnectionError):
+                    raise
+
+    def _take_idle(self) -> Connection | None:
+        with contextlib.suppress(IndexError):  # one step, since threads may share a client
+            return self._idle.pop()
+        return None

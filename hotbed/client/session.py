@@ -1,0 +1,140 @@
+"""One conversation, and what its turns bring along."""
+
+import json
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Literal, TypedDict, Unpack
+
+from hotbed.client.connection import Document, encoded, request
+from hotbed.client.daemon import caller, query, session_path
+from hotbed.client.link import Link
+from hotbed.client.turn import STREAM, AsyncTurn, OnPermission
+from hotbed.errors import HotbedError
+
+_PAGE = 500
+
+
+class Options(TypedDict, total=False):
+    """They apply to the turns sent through this object. The daemon does not store them."""
+
+    model: str | None
+    permission_mode: Literal["read-only", "ask", "workspace", "full"] | None
+    settings: Mapping[str, object]  # any per-turn setting, by its key in config.toml
+    mcp_servers: Mapping[str, Mapping[str, object]]  # shaped like `mcpServers` in mcp.json
+    on_permission: OnPermission | None
+    can_answer: bool  # for a caller that answers `permission_request` events itself
+
+
+class AsyncSession:
+    def __init__(self, link: Link, session_id: str, env: Mapping[str, str], options: Options) -> None:
+        self.id = session_id
+        self.created = False  # by this object, and not earlier
+        self._link, self._env = link, dict(env)
+        self._options: Options = {}
+        self.configure(**options)
+
+    def configure(self, **options: Unpack[Options]) -> None:
+        """Change those options for the turns that follow."""
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"A session has no option {min(unknown)!r}. Settings go in `settings`.")
+        self._options = options = self._options | options
+        named = {name: options.get(name) for name in ("model", "permission_mode") if options.get(name)}
+        brought = caller({**options.get("settings", {}), **named}, self._env)
+        if servers := options.get("mcp_servers"):
+            brought["mcp_servers"] = servers
+        self._brought = encoded(brought)[1:]  # once, since an environment is most of a request
+        self._can_answer = options.get("can_answer", options.get("on_permission") is not None)
+
+    async def send(self, text: str, *, images: Sequence[bytes] = (), aside: bool = False) -> AsyncTurn:
+        """Start a turn, or queue it. An `aside` is read-only, starts at once and stays out of the history."""
+        fields: Document = {"text": text, "can_answer": self._can_answer}
+        if images:
+            fields["images"] = [_attached(image) for image in images]
+        if aside:
+            fields["aside"] = True
+        return await self._submit("turns", fields)
+
+    async def steer(self, text: str) -> AsyncTurn:
+        """Offer the text to the running turn. If that takes it, the turn returned here ends with
+        `steered_into` and no output. Otherwise it runs as the next turn."""
+        try:
+            return await self._submit("steer", {"text": text, "can_answer": self._can_answer})
+        except HotbedError as error:
+            if error.type != "no_running_turn":
+                raise
+        return await self.send(text)
+
+    async def compact(self) -> AsyncTurn:
+        """Shorten the context now, as a turn with no prompt."""
+        return await self._submit("compact", {})
+
+    async def attach(self, input_id: str) -> AsyncTurn:
+        """Follow a turn from its first event, whether it is waiting, running or over."""
+        return await self._turn()._begin(input_id=input_id)
+
+    async def prewarm(self) -> None:
+        """Hint that a turn is coming."""
+        await self._link.call("POST", session_path(self.id, "prewarm"), b"{" + self._brought)
+
+    async def fork(self, *, before: str | None = None) -> "AsyncSession":
+        """A copy with the same options. `before` is the id of the first turn to leave out."""
+        copy = await self._link.call("POST", session_path(self.id, "fork"), encoded({"before": before}))
+        return AsyncSession(self._link, copy["session_id"], self._env, self._options)
+
+    async def info(self) -> Document:
+        return await self._link.call("GET", session_path(self.id))
+
+    async def history(self, *, last: int | None = None) -> AsyncIterator[Document]:
+        """The conversation's records, oldest first: all of them, or the `last` few (up to 1,000)."""
+        paging = query(limit=_PAGE) if last is None else query(limit=last, before=2**53)
+        while True:
+            page = await self._link.call("GET", session_path(self.id, "history") + paging)
+            for record in page["records"]:
+                yield record
+            if last is not None or page["next"] is None:
+                return
+            paging = query(limit=_PAGE, after=page["next"])
+
+    async def remove(self) -> None:
+        await self._link.call("DELETE", session_path(self.id))
+
+    async def remove_if_unused(self) -> None:
+        """Take back a session that this object created and that has had no turn. It starts no daemon."""
+        if self.created:
+            target = session_path(self.id)
+            info = await self._link.call("GET", target, start=False)
+            if not info["turns"] and not info["active_turns"]:
+                await self._link.call("DELETE", target, start=False)
+
+    async def _create(self, workspace: str) -> None:
+        fields = {"workspace": workspace, "session_id": self.id or None}
+        try:
+            self.id = (await self._link.call("POST", "/v1/sessions", self._body(fields)))["session_id"]
+            self.created = True
+        except HotbedError as error:
+            if error.type != "session_exists":
+                raise
+
+    async def _submit(self, route: str, fields: Document) -> AsyncTurn:
+        fields["idempotency_key"] = os.urandom(12).hex()
+        return await self._turn()._begin(
+            request("POST", session_path(self.id, route), self._body(fields), STREAM)
+        )
+
+    def _turn(self) -> AsyncTurn:
+        return AsyncTurn(self._link, self.id, self._options.get("on_permission"), can_answer=self._can_answer)
+
+    def _body(self, fields: Document) -> bytes:
+        return b"%b,%b" % (json.dumps(fields)[:-1].encode(), self._brought)
+
+
+def _attached(image: bytes) -> Document:
+    import base64
+
+    from hotbed.images import IMAGE_BYTES, image_type
+
+    if not (media_type := image_type(image)):
+        raise HotbedError("bad_request", "An image must be PNG, JPEG, GIF or WebP.")
+    if len(image) > IMAGE_BYTES:
+        raise HotbedError("bad_request", f"An image is over the limit of {IMAGE_BYTES} bytes. Scale it down.")
+    return {"media_type": media_type, "data": base64.b64encode(image).decode()}

@@ -1,0 +1,195 @@
+"""A turn as a client follows it. The turn goes on when its stream breaks, so the stream is resumed."""
+
+import contextlib
+import json
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, Literal, NamedTuple, Self
+
+from hotbed.client.connection import Connection, Document, encoded, request
+from hotbed.client.daemon import query, session_path
+from hotbed.client.link import ABSENT, Link
+from hotbed.errors import HotbedError
+
+STREAM = "Accept: text/event-stream\r\n"
+RESUME_LIMIT_S = 10.0
+_RETRY_S = 0.05
+_TERMINAL = ("run_completed", "run_failed")
+_NEW_MESSAGE = ("tool_call", "steered")
+_decode = json.JSONDecoder().raw_decode
+
+
+class Event(NamedTuple):
+    session_id: str
+    input_id: str
+    sequence: int
+    event_type: str
+    timestamp: str
+    payload: dict[str, Any]
+
+
+class PermissionRequest(NamedTuple):
+    request_id: str
+    call_id: str
+    tool_name: str
+    tool_args: dict[str, Any]
+    reason: str
+
+
+class Result(NamedTuple):
+    text: str  # what the model said after its last tool call
+    status: Literal["success", "cancelled", "limit"]
+    usage: dict[str, int]
+
+
+OnPermission = Callable[[PermissionRequest], bool | Awaitable[bool]]
+
+
+class AsyncTurn:
+    """An iterator over the turn's events, up to its terminal one. Leaving early does not cancel the turn."""
+
+    def __init__(
+        self, link: Link, session_id: str, on_permission: OnPermission | None, *, can_answer: bool
+    ) -> None:
+        self.session_id = session_id
+        self.input_id = ""
+        self.terminal: Event | None = None  # once it has been read
+        self._link, self._on_permission, self._can_answer = link, on_permission, can_answer
+        self._connection: Connection | None = None
+        self._submission = self._partial = b""
+        self._arrived: deque[bytes] = deque()  # parsed one by one, so that none waits for those behind it
+        self._sequence = 0
+        self._question: Document | None = None
+        self._said: list[str] = []
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if self.terminal:
+            raise StopAsyncIteration
+        if self._question:
+            await self._ask(self._question)
+        if not self._arrived:
+            await self._receive()
+        event = Event._make(map(_decode(self._arrived.popleft().decode())[0].get, Event._fields))
+        self._sequence = event.sequence
+        if event.event_type == "output_delta":
+            self._said.append(event.payload["delta"])
+        else:
+            await self._note(event)
+        return event
+
+    async def text(self) -> AsyncIterator[str]:
+        """The answer as it is written. Raises HotbedError if the turn fails."""
+        async for event in self:
+            if event.event_type == "output_delta":
+                yield event.payload["delta"]
+        await self.wait()
+
+    async def wait(self) -> Result:
+        """Reads to the end. Raises HotbedError if the turn fails."""
+        while not self.terminal:
+            await anext(self)
+        payload = self.terminal.payload
+        if self.terminal.event_type == "run_failed":
+            raise HotbedError(payload["type"], payload["message"])
+        return Result("".join(self._said), payload["status"], payload["usage"])
+
+    async def cancel(self) -> None:
+        """The turn then ends with the status `cancelled`, unless it had ended already."""
+        body = encoded({"input_id": self.input_id})
+        await self._link.call("POST", session_path(self.session_id, "cancel"), body, start=False)
+
+    async def answer(self, request_id: str, *, allow: bool) -> None:
+        """Settle a permission request, unless another client or the turn's end has done so."""
+        target = session_path(self.session_id, "permissions", request_id)
+        try:
+            await self._link.call("POST", target, encoded({"allow": allow}), start=False)
+        except HotbedError as error:
+            if error.type != "request_not_found":
+                raise
+
+    def close(self) -> None:
+        """Stop listening. Reading on takes the stream up where it was left."""
+        if self._connection:
+            self._connection.close()
+        self._connection, self._partial = None, b""
+        self._arrived.clear()
+
+    async def _begin(self, submission: bytes = b"", input_id: str = "") -> Self:
+        """Send a request that makes the turn, or else follow the turn with that id."""
+        self._submission, self.input_id = submission, input_id
+        with contextlib.suppress(ConnectionError):  # its idempotency key makes it safe to send again
+            self._connection = await self._link.open(self._request())
+        if not input_id:
+            await self._receive()
+            self.input_id, self._submission = _decode(self._arrived[0].decode())[0]["input_id"], b""
+        return self
+
+    def _request(self) -> bytes:
+        if self._submission:
+            return self._submission
+        target = session_path(self.session_id, "turns", self.input_id, "events")
+        headers = f"{STREAM}Last-Event-ID: {self._sequence}\r\n"
+        return request("GET", target + query(can_answer=self._can_answer), b"", headers)
+
+    async def _receive(self) -> None:
+        while not self._arrived:
+            self._connection = self._connection or await self._reopen()
+            try:
+                piece = await self._connection.read_some()
+            except ConnectionError:
+                piece = b""
+            except BaseException:  # a timeout or a Ctrl-C may have come in the middle of a chunk
+                self.close()
+                raise
+            if piece:
+                *lines, self._partial = (self._partial + piece).split(b"\n")
+                self._arrived.extend([line[6:] for line in lines if line.startswith(b"data: ")])
+            else:
+                self.close()
+                await self._link.waiting.sleep(_RETRY_S)
+
+    async def _reopen(self) -> Connection:
+        """Waits for a service manager to restart the daemon, but starts none: someone may have stopped it."""
+        deadline = time.monotonic() + RESUME_LIMIT_S
+        while time.monotonic() < deadline:
+            try:
+                return await self._link.open(self._request(), start=False)
+            except (HotbedError, ConnectionError) as error:
+                if isinstance(error, HotbedError) and error.type not in ABSENT:
+                    raise
+            await self._link.waiting.sleep(_RETRY_S)
+        raise HotbedError(
+            "daemon_lost",
+            "The daemon went away. When it next starts, it runs this turn if it was still waiting, "
+            "and otherwise closes it as interrupted.",
+        )
+
+    async def _note(self, event: Event) -> None:
+        if event.event_type in _NEW_MESSAGE:
+            self._said.clear()
+        elif event.event_type == "permission_request":
+            self._question = event.payload
+        elif event.event_type in _TERMINAL:
+            self.terminal, connection, self._connection = event, self._connection, None
+            if connection:
+                with contextlib.suppress(ConnectionError):
+                    await connection.read_rest()
+                    self._link.keep(connection)
+
+    async def _ask(self, payload: Document) -> None:
+        """After the caller has seen the request's event. If the callback raises, the answer is no."""
+        self._question = None
+        question = PermissionRequest._make(map(payload.get, PermissionRequest._fields))
+        settled = any(question.request_id.encode() in later for later in self._arrived)  # as in a replay
+        if self._on_permission is None or settled:
+            return
+        allow = False
+        try:
+            decision = self._on_permission(question)
+            allow = bool(await decision if isinstance(decision, Awaitable) else decision)
+        finally:
+            await self.answer(question.request_id, allow=allow)
