@@ -9,8 +9,9 @@ import time
 import click
 
 from hotbed.cli.progress import Progress
-from hotbed.cli.run import run_turn
-from hotbed.client.daemon import Daemon, caller, session_path
+from hotbed.cli.run import Driver, exit_code
+from hotbed.client.blocking import Client
+from hotbed.client.daemon import Daemon
 from hotbed.errors import HotbedError
 
 _PROMPT = "List the files in this folder, and say in a sentence or two what is here."
@@ -50,17 +51,18 @@ def demo(scripted: bool, text: str) -> None:
 
 
 def _show_turn(text: str, model: str | None, cleanup: contextlib.ExitStack) -> int:
-    daemon, brought = Daemon(), caller({"model": model})
+    daemon = Daemon()
     if not daemon.is_up():
         cleanup.callback(Daemon(autostart=False).call, "POST", "/v1/shutdown", {})
-    session_id = daemon.call("POST", "/v1/sessions", {**brought, "workspace": os.getcwd()})["session_id"]
+    session = Client().session(model=model)
     try:
-        daemon.call("POST", session_path(session_id, "prewarm"), brought)
-        _wait_until_primed(daemon, session_id)
-        code = run_turn(daemon, session_id, {**brought, "text": text, "can_answer": False}, Progress().show)
-        _explain(daemon.call("GET", session_path(session_id))["last_ttft"])
+        session.prewarm()
+        _wait_until_primed(daemon, session.id)
+        code = exit_code(Driver(Progress().show).run(session, text))
+        _explain(session.info()["last_ttft"])
     finally:
-        daemon.call("DELETE", session_path(session_id))
+        with contextlib.suppress(HotbedError):  # a refused turn has taken its session with it
+            session.remove()
     return code
 
 

@@ -5,6 +5,7 @@ import sys
 
 from hotbed.cli.terminal import inert, one_line
 from hotbed.client.connection import Document
+from hotbed.client.turn import Event
 
 _MAIN_ARGUMENTS = ("command", "pattern", "path", "url", "prompt")
 
@@ -29,6 +30,8 @@ def describe_event(kind: str, payload: Document) -> str:
             return f"{indent}  ! {one_line(payload['result'].strip().rpartition(chr(10))[2])}"
         case "warning":
             return f"warning: {payload['message']}"
+        case "mcp_server_unavailable":
+            return f"warning: MCP server unavailable: {': '.join(map(str, payload.values()))}"
         case "model_retry":
             return f"{payload['message']} Trying again in {payload['delay_ms'] / 1000:.1f} s."
         case "model_fallback":
@@ -49,14 +52,16 @@ def describe_event(kind: str, payload: Document) -> str:
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, *, with_answer: bool = True) -> None:
+        self._with_answer = with_answer
         self._on_terminal = sys.stdout.isatty()
         self._mid_line = False
 
-    def show(self, event: Document) -> None:
-        kind, payload = event["event_type"], event["payload"]
+    def show(self, event: Event) -> None:
+        kind, payload = event.event_type, event.payload
         if kind == "output_delta":
-            self._answer(payload["delta"])
+            if self._with_answer:
+                self._answer(payload["delta"])
             return
         line = describe_event(kind, payload)
         if self._mid_line and kind in ("tool_call", "model_retry", "steered", "run_completed", "run_failed"):

@@ -1,97 +1,151 @@
 """`hotbed run`: one turn in the current folder."""
 
+import contextlib
 import json
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
+from hotbed.cli.options import require_one_session, session_options, turn_options
 from hotbed.cli.progress import Progress
+from hotbed.cli.prompt import compose
 from hotbed.cli.terminal import inert
-from hotbed.client.connection import Document
-from hotbed.client.daemon import Daemon, caller, query, session_path
+from hotbed.client.blocking import Client, Session, Turn
+from hotbed.client.turn import Event, PermissionRequest
 from hotbed.errors import HotbedError
 
+if TYPE_CHECKING:
+    from hotbed.cli.output_schema import OutputSchema
+
 _EXIT_CANCELLED = 130
+_EXIT_BY_STATUS = {"success": 0, "limit": 0, "cancelled": _EXIT_CANCELLED}
+_SCHEMA_TRIES = 3
+_FILE = click.Path(exists=True, dir_okay=False)
 
 
 @click.command()
-@click.option(
-    "--session", "session_id", metavar="ID", help="Go on with this session, or start it under this id."
-)
-@click.option("--continue", "-c", "latest", is_flag=True, help="Go on with this folder's latest session.")
+@session_options
 @click.option("--json", "as_json", is_flag=True, help="Print the events as NDJSON.")
-@click.option("--model", "-m", metavar="PROVIDER/NAME")
-@click.option("--permission-mode", type=click.Choice(["read-only", "ask", "workspace", "full"]))
+@turn_options
+@click.option("--attach", "-a", "paths", type=_FILE, multiple=True, help="Add a text file or an image.")
+@click.option("--output-schema", type=_FILE, help="Print only JSON that matches this JSON Schema.")
 @click.option(
     "--aside", is_flag=True, help="Ask a read-only question that stays out of the session's history."
 )
-@click.argument("text", nargs=-1, required=True)
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
 def run(
     session_id: str | None,
     latest: bool,
     as_json: bool,
+    paths: tuple[str, ...],
+    output_schema: str | None,
     aside: bool,
-    text: tuple[str, ...],
+    words: tuple[str, ...],
     **settings: object,
 ) -> None:
-    """Run one turn in the current folder, starting the daemon if none runs."""
-    if session_id is not None and latest:
-        raise click.UsageError("Give --session or --continue, not both.")
-    if not "".join(text).strip():
-        raise click.UsageError("The prompt is empty.")
-    daemon, brought = Daemon(), caller(settings)
-    session_id = _latest_session(daemon) if latest else _open_session(daemon, session_id, brought)
-    body = {**brought, "text": " ".join(text), "aside": aside, "can_answer": _has_a_person()}
-    sys.exit(run_turn(daemon, session_id, body, _print_json if as_json else Progress().show))
+    """Run one turn in the current folder, starting the daemon if none runs. A TEXT of - stands for stdin."""
+    require_one_session(session_id, latest)
+    if aside and output_schema:
+        raise click.UsageError(
+            "--output-schema corrects answers in the session, so it cannot go with --aside."
+        )
+    driver = Driver(_print_json if as_json else Progress(with_answer=not output_schema).show)
+    schema = _load_schema(output_schema) if output_schema else None
+    text, images = compose(words, paths)
+    opening = Client().resume if latest else Client().session
+    session = opening(session_id, settings=settings, on_permission=driver.ask if _has_a_person() else None)
+    if schema is None:
+        sys.exit(exit_code(driver.run(session, text, images, aside=aside)))
+    answer = _checked_answer(driver, session, schema, text, images)
+    if not as_json:
+        click.echo(inert(answer) if sys.stdout.isatty() else answer)
 
 
-def run_turn(daemon: Daemon, session_id: str, body: Document, show: Callable[[Document], None]) -> int:
-    """Returns the exit code."""
-    canceller = _Canceller(daemon, session_id)
-    for event in daemon.run_turn(session_id, body):
-        canceller.aim_at(event["input_id"])
-        try:
-            show(event)
-        except BrokenPipeError:  # as in `hotbed run … | head`
-            canceller.cancel()
-            os._exit(128 + signal.SIGPIPE)
-        if event["event_type"] == "permission_request" and body.get("can_answer"):
-            _ask(daemon, session_id, event["payload"], canceller)
-    return {"success": 0, "cancelled": _EXIT_CANCELLED}.get(event["payload"].get("status"), 1)
+def exit_code(turn: Turn) -> int:
+    assert turn.terminal
+    return _EXIT_BY_STATUS.get(turn.terminal.payload.get("status", ""), 1)
 
 
-class _Canceller:
-    """The first Ctrl-C cancels the turn and waits for its end. A second one just leaves."""
+class Driver:
+    """Runs turns for a person at a shell. The first Ctrl-C cancels the turn and waits for its end.
+    A second one just leaves."""
 
-    def __init__(self, daemon: Daemon, session_id: str) -> None:
-        self.asking = False
-        self._daemon, self._session_id = daemon, session_id
-        self._input_id = ""
-        self._wanted = False
+    def __init__(self, show: Callable[[Event], None]) -> None:
+        self._show = show
+        self._turn: Turn | None = None
+        self._under_way = self._asking = self._interrupted = False
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
 
-    def aim_at(self, input_id: str) -> None:
-        if not self._input_id:
-            self._input_id = input_id
-            if self._wanted:
-                self.cancel()
+    def run(self, session: Session, text: str, images: Sequence[bytes] = (), *, aside: bool = False) -> Turn:
+        """Returns the turn once it has ended."""
+        self._turn, self._under_way = None, True
+        try:
+            self._turn = turn = session.send(text, images=images, aside=aside)
+        except HotbedError:
+            with contextlib.suppress(HotbedError, OSError):
+                session.remove_if_unused()
+            raise
+        if self._interrupted:
+            turn.cancel()
+        for event in turn:
+            try:
+                self._show(event)
+            except BrokenPipeError:  # as in `hotbed run … | head`
+                turn.cancel()
+                os._exit(128 + signal.SIGPIPE)
+        self._under_way = False
+        return turn
 
-    def cancel(self) -> None:
-        if self._input_id:
-            target = session_path(self._session_id, "cancel")
-            Daemon(autostart=False).call("POST", target, {"input_id": self._input_id})
+    def ask(self, request: PermissionRequest) -> bool:
+        import termios
+
+        arguments = json.dumps(request.tool_args, indent=2, ensure_ascii=False)
+        click.echo(inert(f"{request.tool_name} {arguments}\n{request.reason}"), err=True)
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed earlier is no answer to this
+        try:
+            self._asking = True
+            click.echo("Allow? [y/N] ", nl=False, err=True)
+            return not self._interrupted and sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
+        except click.Abort:
+            return False
+        finally:
+            self._asking = False
 
     def _on_signal(self, *_: object) -> None:
-        if self._wanted:
+        if self._interrupted or not self._under_way:
             sys.exit(_EXIT_CANCELLED)
-        self._wanted = True
-        self.cancel()
-        if self.asking:
+        self._interrupted = True
+        if self._turn:
+            self._turn.cancel()
+        if self._asking:
             raise click.Abort
+
+
+def _load_schema(path: str) -> "OutputSchema":
+    from hotbed.cli.output_schema import OutputSchema
+
+    return OutputSchema(path)
+
+
+def _checked_answer(
+    driver: Driver, session: Session, schema: "OutputSchema", text: str, images: Sequence[bytes]
+) -> str:
+    text = f"{text}\n\n{schema.instruction()}"
+    for _ in range(_SCHEMA_TRIES):
+        turn = driver.run(session, text, images)
+        if code := exit_code(turn):
+            sys.exit(code)
+        try:
+            return schema.checked(turn.wait().text)
+        except ValueError as fault:
+            click.echo(inert(f"the answer was refused: {fault}"), err=True)
+            text, images = schema.correction(str(fault)), ()
+    raise HotbedError("schema_not_met", f"No answer matched the schema in {_SCHEMA_TRIES} tries.")
 
 
 def _has_a_person() -> bool:
@@ -103,42 +157,5 @@ def _has_a_person() -> bool:
         return False
 
 
-def _ask(daemon: Daemon, session_id: str, request: Document, canceller: _Canceller) -> None:
-    import termios
-
-    arguments = json.dumps(request["tool_args"], indent=2, ensure_ascii=False)
-    click.echo(inert(f"{request['tool_name']} {arguments}\n{request['reason']}"), err=True)
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed earlier is no answer to this
-    canceller.asking = True
-    try:
-        allow = click.confirm("Allow?", err=True)
-    except click.Abort:
-        allow = False
-    finally:
-        canceller.asking = False
-    try:
-        daemon.call("POST", session_path(session_id, "permissions", request["request_id"]), {"allow": allow})
-    except HotbedError as error:
-        if error.type != "request_not_found":  # another client was quicker
-            raise
-
-
-def _print_json(event: Document) -> None:
-    print(json.dumps(event, separators=(",", ":")), flush=True)
-
-
-def _open_session(daemon: Daemon, session_id: str | None, brought: Document) -> str:
-    try:
-        body = {**brought, "workspace": os.getcwd(), "session_id": session_id}
-        return str(daemon.call("POST", "/v1/sessions", body)["session_id"])
-    except HotbedError as error:
-        if error.type != "session_exists" or session_id is None:
-            raise
-        return session_id
-
-
-def _latest_session(daemon: Daemon) -> str:
-    sessions = daemon.call("GET", "/v1/sessions" + query(workspace=os.getcwd(), limit=20))["sessions"]
-    if not sessions:
-        raise HotbedError("session_not_found", f"There is no session to continue in {os.getcwd()}.")
-    return str(next((session for session in sessions if session["turns"]), sessions[0])["session_id"])
+def _print_json(event: Event) -> None:
+    print(json.dumps(event._asdict(), separators=(",", ":")), flush=True)

@@ -1,0 +1,31 @@
+"""`hotbed completion`, and what it completes."""
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+from hotbed.cli.terminal import one_line
+from hotbed.client.blocking import Client
+from hotbed.errors import HotbedError
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands, options and session ids in that shell."""
+    script = get_completion_class(shell)
+    assert script is not None
+    click.echo(script(context.find_root().command, {}, "hotbed", "_HOTBED_COMPLETE").source())
+
+
+def sessions_starting_with(start: str) -> list[CompletionItem]:
+    """Pressing Tab starts no daemon."""
+    try:
+        sessions = Client(autostart=False).sessions(limit=200)
+    except (HotbedError, OSError):
+        return []
+    return [
+        CompletionItem(session["session_id"], help=one_line(session["title"], 60))
+        for session in sessions
+        if session["session_id"].startswith(start)
+    ]
