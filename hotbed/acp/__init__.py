@@ -1,0 +1,1 @@
+"""Hotbed as an agent for editors, over the Agent Client Protocol."""
