@@ -28,10 +28,8 @@ def describe_event(kind: str, payload: Document) -> str:
             return f"{indent}> {describe_call(payload)}"
         case "tool_call" if payload["error"]:
             return f"{indent}  ! {one_line(payload['result'].strip().rpartition(chr(10))[2])}"
-        case "warning":
+        case "warning" | "mcp_server_unavailable":
             return f"warning: {payload['message']}"
-        case "mcp_server_unavailable":
-            return f"warning: MCP server unavailable: {': '.join(map(str, payload.values()))}"
         case "model_retry":
             return f"{payload['message']} Trying again in {payload['delay_ms'] / 1000:.1f} s."
         case "model_fallback":

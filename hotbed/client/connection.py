@@ -46,7 +46,6 @@ class Connection:
     def __init__(self, path: str, waiting: Waiting) -> None:
         self._waiting = waiting
         self._unread = bytearray()
-        self._greeted = False
         self._length: int | None = 0  # what is left of the body, or None if it comes in chunks
         self._socket = socket.socket(socket.AF_UNIX)
         try:
@@ -63,12 +62,8 @@ class Connection:
 
     async def read_head(self) -> None:
         """Raises the daemon's error, unless the reply is a success."""
-        head = await self._take_through(b"\r\n\r\n")
-        if not self._greeted:  # a connection's peer stays the same build
-            self._greeted = True
-            for header in head.splitlines():
-                check_header(header)
-        head = head.lower()
+        head = (await self._take_through(b"\r\n\r\n")).lower()
+        check_header(head)
         length = head.partition(b"\r\ncontent-length:")[2].partition(b"\r\n")[0]
         self._length = int(length) if length else None
         if not head.startswith(b"http/1.1 2"):

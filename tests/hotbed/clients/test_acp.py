@@ -8,6 +8,7 @@ from acp import schema
 
 from hotbed.scripted import Reply
 from tests.hotbed.clients.rig import WRITE, examples, held, with_scripts
+from tests.rig import eventually
 
 
 class Editor:
@@ -106,3 +107,18 @@ def test_the_editors_mcp_servers_reach_the_daemon_with_the_session_and_each_turn
         "remote": {"type": "http", "url": model.url, "headers": {}},
     }
     assert relay.sent.count(f'"mcp_servers": {json.dumps(expected)}'.encode()) == 2
+
+
+def test_an_editor_that_goes_away_leaves_no_turn_and_no_empty_session(daemon, model, workspace):
+    async def main():
+        async with agent_for(editor := Editor(), daemon.env) as agent:
+            await agent.new_session(cwd=str(workspace), mcp_servers=[])
+            session = (await agent.new_session(cwd=str(workspace), mcp_servers=[])).session_id
+            prompt = asyncio.create_task(agent.prompt(session_id=session, prompt=words("go")))
+            await editor.heard.wait()
+        await asyncio.gather(prompt, return_exceptions=True)
+
+    model.say(held("a", "b"))
+    asyncio.run(main())
+    eventually(lambda: not daemon.status()["queue"]["running"])
+    assert len(daemon.call("GET", f"/v1/sessions?workspace={workspace}")["sessions"]) == 1
