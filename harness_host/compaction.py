@@ -61,6 +61,10 @@ class Compactor:
         if self._stored and self._over(AFTER_TURN_FROM):
             await self._compact("after_turn", AFTER_TURN_FROM)
 
+    async def on_request(self) -> None:
+        if self._conversation.context.kept and (problem := await self._compact("manual", 0)):
+            raise HotbedError("compaction_failed", problem)
+
     def _too_large(self, problem: str) -> HotbedError:
         conversation = self._conversation
         message = (

@@ -85,6 +85,9 @@ class Turn:
         try:
             if self._cancelled:
                 raise asyncio.CancelledError
+            if not self._begin.content:
+                await self._agent.compactor.on_request()
+                return "run_completed", {"status": "success"}
             await self._add_prompt()
             ending = await self._agent.run()
             payload = {"status": "limit", "reason": ending.limit} if ending.limit else {"status": "success"}
@@ -140,6 +143,11 @@ class Turn:
             await self._agent.compactor.after_turn()
 
     async def _title(self, answered: bool) -> None:
-        if answered and self._begin.wants_title and self._workbench.profile.fast_model:
+        if (
+            answered
+            and self._begin.content
+            and self._begin.wants_title
+            and self._workbench.profile.fast_model
+        ):
             title = await title_for(self._workbench.profile, text_of(self._begin.content))
             self._reporter.emit("session_titled", {"title": title})

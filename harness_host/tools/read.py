@@ -11,8 +11,9 @@ from harness_host.tools.access import Access, PathArgument, PathTool, is_within
 from harness_host.tools.arguments import Arguments, about
 from harness_host.tools.base import Action, ToolContext, ToolError
 from harness_host.tools.files import explained, opened_file
-from harness_host.tools.images import IMAGE_BYTES, image_block, image_type
+from harness_host.tools.images import image_block
 from harness_host.tools.output import read_position
+from hotbed.images import IMAGE_BYTES, image_type
 from hotbed.protocol.records import Content, Text
 
 _SCAN_BYTES = 1 << 18

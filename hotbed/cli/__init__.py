@@ -12,6 +12,9 @@ from hotbed.errors import HotbedError
 
 _COMMANDS = {
     "run": "run",
+    "chat": "chat",
+    "acp": "acp",
+    "completion": "completion",
     "demo": "demo",
     "sessions": "sessions",
     "trust": "trust",

@@ -20,6 +20,7 @@ class Caller(Body, kw_only=True):
 
     settings: dict[str, Any] = {}
     env: dict[str, str] | None = None
+    mcp_servers: dict[str, dict[str, Any]] = {}  # further servers, shaped like `mcpServers` in mcp.json
 
 
 class NewSession(Caller, kw_only=True):
@@ -35,12 +36,19 @@ class AttachedImage(Body):
     data: Annotated[bytes, Meta(min_length=1, max_length=3_750_000)]  # 5 MB as base64, Anthropic's limit
 
 
+IdempotencyKey = Annotated[str, Meta(min_length=1, max_length=256)]
+
+
 class NewTurn(Caller, kw_only=True):
     text: str
     images: tuple[AttachedImage, ...] = ()
-    idempotency_key: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
+    idempotency_key: IdempotencyKey | None = None
     can_answer: bool | None = None
     aside: bool = False
+
+
+class Compact(Caller, kw_only=True):
+    idempotency_key: IdempotencyKey | None = None
 
 
 class CancelTurn(Body):

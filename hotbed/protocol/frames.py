@@ -61,7 +61,7 @@ class Prime(Frame):
 
 class Begin(Frame):
     input_id: str
-    content: Content
+    content: Content  # none at all asks for a compaction
     sent_ns: int
     grace_ms: int
     prime: Prime | None = None  # for a runner that was not primed

@@ -8,7 +8,7 @@ import click
 import psutil
 
 from scripts.bench import machine, scoreboard
-from scripts.bench.cases import agent_loop, first_token, old_sessions, safety, telemetry
+from scripts.bench.cases import agent_loop, clients, first_token, old_sessions, safety, telemetry
 from scripts.bench.errors import BenchError
 from scripts.bench.install import compile_bytecode
 from scripts.bench.rig import Rig, open_rig
@@ -21,6 +21,8 @@ CASES: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "cold": first_token.cold,
     "idle-memory": first_token.idle_memory,
     "long-context": first_token.long_context,
+    "python-client": clients.python_client,
+    "acp": clients.acp,
     "log-reads": old_sessions.read_after_append,
     "old-sessions": old_sessions.ageing,
     "listing": old_sessions.listing,

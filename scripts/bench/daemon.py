@@ -41,6 +41,10 @@ class Daemon:
         assert self._process
         return self._process.pid
 
+    @property
+    def variables(self) -> dict[str, str]:
+        return dict(self._variables)
+
     def start(self) -> None:
         with self._stdout.open("ab") as stdout, self._stderr.open("ab") as stderr:
             self._process = subprocess.Popen(

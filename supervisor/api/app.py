@@ -52,6 +52,7 @@ def build_app(
             web.get(f"{one}/turns/{{input_id}}/events", turns.turn_events, allow_head=False),
             web.get(f"{one}/events", turns.session_events, allow_head=False),
             web.post(f"{one}/cancel", turns.cancel),
+            web.post(f"{one}/compact", turns.compact),
             web.post(f"{one}/steer", turns.steer),
             web.post(f"{one}/permissions/{{request_id}}", turns.decide),
             web.post(f"{one}/prewarm", sessions.prewarm),

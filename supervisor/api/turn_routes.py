@@ -4,6 +4,7 @@ import asyncio
 from time import monotonic_ns
 
 from aiohttp import web
+from msgspec.structs import asdict
 
 from hotbed.errors import HotbedError
 from hotbed.protocol import api
@@ -39,6 +40,14 @@ class TurnRoutes:
         turn = await accept(self._services, session, body, received_ns)
         if isinstance(turn, Turn) and turn.input_id not in known:
             turn.stored.add_done_callback(lambda _: running.steer(turn))
+        return await self._answer(request, session, turn, body)
+
+    async def compact(self, request: web.Request) -> web.StreamResponse:
+        """A turn with no prompt, so it is queued, followed and cancelled like any other."""
+        received_ns = monotonic_ns()
+        body = api.NewTurn(text="", **asdict(await read_body(request, api.Compact)))
+        session = await self._session(request)
+        turn = await accept(self._services, session, body, received_ns, compact=True)
         return await self._answer(request, session, turn, body)
 
     async def cancel(self, request: web.Request) -> web.Response:

@@ -17,9 +17,11 @@ from supervisor.turns.services import Services
 from supervisor.turns.turn import Turn
 
 
-async def accept(services: Services, session: Session, body: NewTurn, received_ns: int) -> Turn | TurnRow:
+async def accept(
+    services: Services, session: Session, body: NewTurn, received_ns: int, *, compact: bool = False
+) -> Turn | TurnRow:
     """The new turn, or the earlier one with the same idempotency key. Waits only if the session is cold."""
-    if not body.text.strip() and not body.images:
+    if not body.text.strip() and not body.images and not compact:
         raise HotbedError("bad_request", "`text` is empty.")
     if earlier := _with_key(services, session, body.idempotency_key):
         return earlier
@@ -34,7 +36,7 @@ async def accept(services: Services, session: Session, body: NewTurn, received_n
     images = (Image(image.media_type, base64.b64encode(image.data).decode()) for image in body.images)
     row = TurnRow(session.id, new_id(), now(), aside=body.aside, idempotency_key=body.idempotency_key)
     drawn = resolved.draw()
-    turn = Turn(services, session, row, (Text(body.text), *images), drawn, received_ns)
+    turn = Turn(services, session, row, () if compact else (Text(body.text), *images), drawn, received_ns)
     turn.submit()
     if not body.aside:
         session.resolved, session.cached = resolved, drawn.profile.settings.session_cache

@@ -180,7 +180,7 @@ class Turn:
             remains = await self.transcript.remains()
         except HotbedError:
             feed.skip_to(SEQUENCE_JUMP)
-            self.transcript.owes_prompt = True
+            self.transcript.owes_prompt = bool(self.transcript.content)
             raise
         if remains.terminal:
             feed.skip_to(remains.terminal.sequence - 1)
@@ -195,7 +195,7 @@ class Turn:
     def _claim_place(self) -> None:
         self._move(State.RUNNING)
         self.transcript.mark_start()
-        self.transcript.owes_prompt = True
+        self.transcript.owes_prompt = bool(self.transcript.content)
 
     def _hand_over(self) -> None:
         assert self.resolved is not None
@@ -216,6 +216,8 @@ class Turn:
         if event_type == "run_failed" and not (self.run and self.run.ended_itself):
             with contextlib.suppress(HotbedError):
                 return {**payload, "tool_calls": (await self.transcript.remains()).calls}
+        if (total := self.timing.total_ns()) and (model := self.timing.all_stages().get("model_ttft")):
+            return {**payload, "ttft_us": {"total": total // 1000, "model": model // 1000}}
         return payload
 
     def _let_go(self, terminal: StoredEvent, *, report: bool) -> StoredEvent:
