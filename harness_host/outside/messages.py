@@ -1,0 +1,112 @@
+"""What Hotbed reads of ACP version 1. Other fields and other kinds of update are ignored."""
+
+from typing import Any
+
+from msgspec import Struct
+
+VERSION = 1
+AUTH_REQUIRED, METHOD_NOT_FOUND = -32000, -32601
+
+
+class Message(Struct, rename="camel"):
+    pass
+
+
+class Failure(Message):
+    code: int
+    message: str
+    data: Any = None
+
+
+class Envelope(Message):
+    jsonrpc: str
+    id: int | str | None = None
+    method: str = ""
+    params: Any = None
+    result: Any = None
+    error: Failure | None = None
+
+
+class Capabilities(Message):
+    load_session: bool | None = None
+    prompt_capabilities: dict[str, Any] | None = None
+    session_capabilities: dict[str, Any] | None = None
+
+
+class Initialized(Message):
+    protocol_version: int
+    agent_capabilities: Capabilities | None = None
+
+
+class Opened(Message):
+    session_id: str
+
+
+class Tokens(Message):
+    total_tokens: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    thought_tokens: int | None = None
+    cached_read_tokens: int | None = None
+    cached_write_tokens: int | None = None
+
+
+class Stopped(Message):
+    stop_reason: str
+    usage: Tokens | None = None  # from a draft of the protocol, which agents still follow
+
+
+class TokensUsed(Message):
+    usage: Tokens
+
+
+class Block(Message):
+    type: str
+    text: str = ""
+    uri: str | None = None
+
+    def shown(self) -> str:
+        return self.text if self.type == "text" else f"[{self.uri or self.type}]"
+
+
+class Chunk(Message):
+    content: Block
+
+
+class CallContent(Message):
+    type: str
+    content: Block | None = None
+    path: str = ""  # of a diff
+
+
+class Location(Message):
+    path: str
+
+
+class CallUpdate(Message):
+    """None leaves a field as it was."""
+
+    tool_call_id: str
+    title: str | None = None
+    name: str | None = None
+    kind: str | None = None
+    status: str | None = None
+    content: list[CallContent] | None = None
+    locations: list[Location] | None = None
+    raw_input: Any = None
+    raw_output: Any = None
+
+
+class Notice(Message):
+    session_id: str
+    update: dict[str, Any]
+
+
+class Option(Message):
+    option_id: str
+    kind: str
+
+
+class PermissionRequest(Message):
+    tool_call: CallUpdate
+    options: list[Option]

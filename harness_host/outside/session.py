@@ -1,0 +1,121 @@
+"""An agent with its session open: everything that can be done before the prompt arrives."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic_ns
+
+import msgspec
+
+import hotbed
+from harness_host.outside import messages
+from harness_host.outside.messages import Capabilities, Envelope, Notice, PermissionRequest
+from harness_host.outside.program import Program, Refusal
+from harness_host.processes import ToolProcesses
+from harness_host.uplink import Uplink
+from hotbed.errors import HotbedError
+from hotbed.protocol.frames import Load
+
+CANCELLED = {"outcome": {"outcome": "cancelled"}}
+_GREETING = {
+    "protocolVersion": messages.VERSION,
+    "clientCapabilities": {"session": {"tokenUsage": {}}},
+    "clientInfo": {"name": "hotbed", "version": hotbed.__version__},
+}
+
+
+class Session:
+    def __init__(self, load: Load, uplink: Uplink, processes: ToolProcesses, *, aside: bool = False) -> None:
+        assert load.scope.profile.outside is not None
+        self.load, self._outside = load, load.scope.profile.outside
+        self.program = Program(self._outside, load.scope, uplink)
+        self.program.on_message = self._on_message
+        self.id = ""
+        self.resumed = False
+        self.warnings: list[str] = []
+        self.capabilities = Capabilities()
+        self.initialized_ns = 0
+        # Set once the prompt is sent. Before that, updates are only the agent's replay of old turns.
+        self.on_update: Callable[[dict[str, object]], None] | None = None
+        self.on_permission: Callable[[int | str, PermissionRequest], None] | None = None
+        # A fork's log names the session of its source, which must not hear of the fork. Nor may an aside.
+        earlier = load.context.agent_session
+        own = earlier and earlier.owner == load.scope.session_id and not aside
+        self._earlier_id = earlier.id if earlier and own else ""
+        self.opening = asyncio.create_task(self._open(processes))
+
+    @property
+    def spoiled(self) -> bool:
+        return self.program.broken.done() or (self.opening.done() and self.opening.result() is not None)
+
+    def discard(self) -> None:
+        self.opening.cancel()
+        self.program.kill()
+
+    async def _open(self, processes: ToolProcesses) -> HotbedError | None:
+        limit_s = self._outside.harness.start_timeout_s
+        try:
+            async with asyncio.timeout(limit_s):
+                await self.program.start(processes)
+                await self._initialize()
+                self.resumed = await self._resume()
+                self.id = self._earlier_id if self.resumed else await self._create()
+                await self._configure()
+            return None
+        except TimeoutError:
+            step = "open a session" if self.initialized_ns else "answer `initialize`"
+            advice = "Check that its command starts an ACP agent, or raise `start_timeout_s`."
+            failure = self.program.failure("harness_timeout", f"did not {step} in {limit_s:g} s. {advice}")
+        except HotbedError as error:
+            failure = error
+        self.program.kill()
+        return failure
+
+    async def _initialize(self) -> None:
+        answer = await self.program.request("initialize", _GREETING, messages.Initialized)
+        if answer.protocol_version != messages.VERSION:
+            problem = f"speaks ACP version {answer.protocol_version}, and Hotbed speaks {messages.VERSION}."
+            raise self.program.failure("harness_protocol", problem)
+        self.capabilities, self.initialized_ns = answer.agent_capabilities or Capabilities(), monotonic_ns()
+
+    async def _resume(self) -> bool:
+        # `resume` is the quicker of the two, since `load` replays the whole conversation.
+        resumes = (self.capabilities.session_capabilities or {}).get("resume") is not None
+        if not self._earlier_id or not (resumes or self.capabilities.load_session):
+            return False
+        method = "session/resume" if resumes else "session/load"
+        try:
+            await self.program.request(method, {"sessionId": self._earlier_id, **self._place()}, object)
+        except Refusal as refusal:
+            if refusal.type == "harness_login":
+                raise
+            self.warnings.append(f"{refusal.message}. It goes on in a new session, from a transcript.")
+            return False
+        return True
+
+    async def _create(self) -> str:
+        return (await self.program.request("session/new", self._place(), messages.Opened)).session_id
+
+    async def _configure(self) -> None:
+        harness, named = self._outside.harness, {"sessionId": self.id}
+        for option, value in harness.options.items():
+            chosen = {**named, "configId": option, "value": value}
+            await self.program.request("session/set_config_option", chosen, object)
+        if mode := harness.modes.get(self.load.scope.profile.settings.permission_mode):
+            await self.program.request("session/set_mode", {**named, "modeId": mode}, object)
+
+    def _place(self) -> dict[str, object]:
+        return {"cwd": self.load.scope.workspace, "mcpServers": []}
+
+    def _on_message(self, message: Envelope) -> None:
+        if message.id is None:
+            if message.method == "session/update" and self.on_update:
+                notice = msgspec.convert(message.params, Notice)
+                if notice.session_id == self.id:
+                    self.on_update(notice.update)
+        elif message.method != "session/request_permission":
+            error = {"code": messages.METHOD_NOT_FOUND, "message": "Method not found"}
+            self.program.send(id=message.id, error=error)
+        elif self.on_permission:
+            self.on_permission(message.id, msgspec.convert(message.params, PermissionRequest))
+        else:
+            self.program.send(id=message.id, result=CANCELLED)

@@ -1,0 +1,209 @@
+"""One turn on an outside agent: wait for its session, prompt it, and end with one terminal event."""
+
+import asyncio
+from collections.abc import Awaitable
+from pathlib import Path
+from time import monotonic_ns
+from typing import Any, NoReturn
+
+from harness_host.outside.handover import handover
+from harness_host.outside.leave import approval_for, option_for
+from harness_host.outside.messages import PermissionRequest, Stopped
+from harness_host.outside.narration import AgentCall, Narration
+from harness_host.outside.session import CANCELLED, Session
+from harness_host.processes import ToolProcesses
+from harness_host.reporter import Reporter
+from harness_host.tools.base import ToolContext, ToolError
+from harness_host.uplink import Uplink
+from hotbed.errors import HotbedError
+from hotbed.protocol.events import Payload
+from hotbed.protocol.frames import Ask, Scope, Start, Sync
+from hotbed.protocol.records import AgentSession, Text
+from hotbed.settings.home import Home
+
+_CANCEL_WAIT_S = 0.8  # with the wait for its exit, still short of the supervisor's patience
+_ENDINGS: dict[str, Payload] = {
+    "end_turn": {"status": "success"},
+    "cancelled": {"status": "cancelled"},
+    "max_tokens": {"status": "limit", "reason": "max_output_tokens"},
+    "max_turn_requests": {"status": "limit", "reason": "max_steps"},
+}
+
+
+class Turn:
+    def __init__(
+        self, start: Start, session: Session, uplink: Uplink, processes: ToolProcesses, *, primed: bool
+    ) -> None:
+        self._received_ns = monotonic_ns()
+        self._start, self._session, self._program, self._primed = start, session, session.program, primed
+        self._scope, self._uplink = session.load.scope, uplink
+        self._reporter = Reporter(uplink, self._scope.session_id, start.begin.input_id)
+        self._context = _context_of(self._scope, processes)
+        self._narration = Narration(
+            self._reporter, self._scope.profile, self._context, stored=not start.begin.aside
+        )
+        self._cancelled = asyncio.get_running_loop().create_future()
+        self._questions: dict[int | str, asyncio.Task[None]] = {}
+
+    def cancel(self) -> None:
+        if not self._cancelled.done():
+            self._cancelled.set_result(None)
+
+    async def run(self) -> None:
+        event_type, payload = await self._outcome()
+        self._session.on_update = None
+        self._withdraw_questions()
+        self._session.opening.cancel()
+        narration = self._narration
+        narration.finish()
+        if self._program.noise and event_type == "run_completed":
+            self._warn(
+                f"The harness printed text that is not ACP, which was skipped: {self._program.noise!r}"
+            )
+        self._reporter.report_timing()
+        await self._program.close()
+        self._reporter.emit(event_type, {**payload, "usage": narration.usage, "steps": narration.steps})
+        await self._uplink.channel.drained()
+
+    async def _outcome(self) -> tuple[str, Payload]:
+        try:
+            if await self._unless_cancelled(self._prepare()) and (stopped := await self._prompt()):
+                return "run_completed", self._ending(stopped)
+            return "run_completed", {"status": "cancelled"}
+        except HotbedError as error:
+            return "run_failed", {"type": error.type, "message": self._scope.profile.redact(error.message)}
+
+    async def _unless_cancelled(self, work: Awaitable[object]) -> bool:
+        task = asyncio.ensure_future(work)
+        either: list[asyncio.Future[Any]] = [task, self._cancelled]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if self._cancelled.done():
+            task.cancel()
+            return False
+        task.result()
+        return True
+
+    async def _prepare(self) -> None:
+        session, stages = self._session, self._start.stages
+        failure = await session.opening
+        loaded_ns = max(self._received_ns, session.initialized_ns)
+        stages["harness_load"] += loaded_ns - self._start.sent_ns
+        self._reporter.start_clock(stages, loaded_ns)
+        if failure:
+            raise failure
+        opened_ns = monotonic_ns()
+        self._announce()  # only now, so that the first-event watchdog covers the agent's start
+        self._request = {"sessionId": session.id, "prompt": self._blocks()}
+        if not session.resumed:
+            self._narration.record(
+                AgentSession(self._reporter.input_id, 0, self._scope.session_id, session.id)
+            )
+        # The agent may run a tool without asking, so the prompt must be on disk before it hears of it.
+        await self._uplink.ask(Sync())
+        self._reporter.timed.setup = {
+            "agent_session": opened_ns - loaded_ns,
+            "sync": monotonic_ns() - opened_ns,
+        }
+
+    def _announce(self) -> None:
+        start, profile = self._start, self._scope.profile
+        self._reporter.emit(
+            "run_started",
+            {
+                "harness": self._program.name,
+                "harness_in_process": False,
+                "runner_pid": start.runner_pid,
+                "harness_pid": self._program.pid,
+                "model": profile.model.label,
+                "scripted": False,
+                "permission_mode": profile.settings.permission_mode,
+                "primed": self._primed,
+                "resumed": self._session.resumed,
+                "stages_us": {stage: ns // 1000 for stage, ns in start.stages.items()},
+            },
+        )
+        for warning in filter(None, (start.warning, *self._session.warnings)):
+            self._warn(warning)
+
+    async def _prompt(self) -> Stopped | None:
+        session = self._session
+        session.on_update, session.on_permission = self._narration.take, self._on_permission
+        self._reporter.on_sent()
+        answer = asyncio.create_task(self._program.request("session/prompt", self._request, Stopped))
+        if await self._unless_cancelled(asyncio.shield(answer)):
+            return answer.result()
+        self._program.send(method="session/cancel", params={"sessionId": session.id})
+        self._withdraw_questions()
+        await asyncio.wait([answer], timeout=_CANCEL_WAIT_S)
+        answer.cancel()
+        return None
+
+    def _blocks(self) -> list[dict[str, str]]:
+        session = self._session
+        earlier = "" if session.resumed else handover(session.load.context)
+        blocks = []
+        for block in (Text(earlier), *self._start.begin.content):
+            if isinstance(block, Text):
+                blocks += [{"type": "text", "text": block.text}] if block.text else []
+            elif (session.capabilities.prompt_capabilities or {}).get("image"):
+                blocks.append({"type": "image", "mimeType": block.media_type, "data": block.data})
+            else:
+                raise HotbedError("bad_request", f"The harness {self._program.name} does not take images.")
+        return blocks
+
+    def _ending(self, stopped: Stopped) -> Payload:
+        if stopped.usage and not self._reporter.timed.usage:
+            self._narration.spend(stopped.usage)
+        if stopped.stop_reason not in _ENDINGS:
+            problem = f"The harness {self._program.name} stopped with the reason {stopped.stop_reason!r}."
+            raise HotbedError("harness_refused", problem)
+        return _ENDINGS[stopped.stop_reason]
+
+    def _on_permission(self, request_id: int | str, request: PermissionRequest) -> None:
+        call = self._narration.track(request.tool_call)
+        call.asked = True
+        self._narration.announce(call)
+        self._questions[request_id] = asyncio.create_task(self._answer(request_id, request, call))
+
+    async def _answer(self, request_id: int | str, request: PermissionRequest, call: AgentCall) -> None:
+        lasting = self._context.settings.permission_mode == "full"
+        option = option_for(request.options, allow=True, lasting=lasting)
+        try:
+            if option is None:
+                raise ToolError("The harness offers no way to allow this only once.")
+            await self._get_leave(call)
+        except ToolError as denial:
+            call.refusal = f"Permission denied: {denial}"
+            option = option_for(request.options, allow=False, lasting=lasting)
+        self._questions.pop(request_id, None)
+        chosen = option and {"outcome": {"outcome": "selected", "optionId": option.option_id}}
+        self._program.send(id=request_id, result=chosen or CANCELLED)
+
+    async def _get_leave(self, call: AgentCall) -> None:
+        if reason := approval_for(call.state, self._context):
+            answer = await self._uplink.ask(Ask({**call.described(), "reason": reason}))
+            if answer.refusal:
+                raise ToolError(answer.refusal)
+        await self._uplink.ask(Sync())  # its intent
+
+    def _withdraw_questions(self) -> None:
+        self._session.on_permission = None
+        while self._questions:
+            request_id, task = self._questions.popitem()
+            task.cancel()
+            self._program.send(id=request_id, result=CANCELLED)
+
+    def _warn(self, message: str) -> None:
+        self._reporter.emit("warning", {"message": message})
+
+
+def _context_of(scope: Scope, processes: ToolProcesses) -> ToolContext:
+    """For the built-in tools' rules on paths and on the size of results."""
+
+    async def approve(reason: str) -> NoReturn:
+        raise ToolError(reason)
+
+    home, settings = Home(scope.state_folder, scope.config_folder), scope.profile.settings
+    return ToolContext(
+        Path(scope.workspace), home, scope.session_id, settings, scope.env, (), processes, approve
+    )

@@ -1,0 +1,61 @@
+"""From a `[harnesses.NAME]` table and a caller's environment to the program that takes the turn."""
+
+from collections.abc import Mapping
+from typing import Annotated, get_args
+
+from msgspec import Meta, Struct
+
+from hotbed.errors import HotbedError
+from hotbed.settings.declared import PermissionMode
+
+BUILT_IN = "builtin"
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$(?!\n)"
+HarnessName = Annotated[str, Meta(pattern=f"^{_NAME}")]
+DeclaredName = Annotated[str, Meta(pattern=rf"^(?!{BUILT_IN}$){_NAME}")]
+# These differ from one command or window to the next, and would make every primed agent a miss.
+_SHELL_STATE = frozenset(
+    {"_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "WINDOWID", "TMUX_PANE", "TERM_SESSION_ID", "SSH_TTY"}
+)
+
+
+class Harness(Struct, frozen=True, forbid_unknown_fields=True):
+    """A `[harnesses.NAME]` table."""
+
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]
+    env: dict[str, str] = {}
+    keys: tuple[str, ...] | None = None  # the provider keys that it gets; None means all
+    options: dict[str, str] = {}  # the agent's session options, by id
+    modes: dict[PermissionMode, str] = {}  # the agent's own mode for each of Hotbed's
+    start_timeout_s: Annotated[float, Meta(gt=0, le=3600)] = 30
+
+    def __post_init__(self) -> None:
+        # A resumed session keeps its last mode, so a gap would leave a looser one in force.
+        if self.modes and (missing := [mode for mode in get_args(PermissionMode) if mode not in self.modes]):
+            raise ValueError(f"`modes` lacks {', '.join(missing)}")
+
+
+class Outside(Struct, frozen=True):
+    """An outside harness as one caller would start it."""
+
+    name: str
+    harness: Harness
+    env: dict[str, str]  # all of it, since any variable may shape what an unknown program does
+
+    def __repr__(self) -> str:
+        return f"Outside({self.name})"  # never the keys
+
+
+def outside_for(
+    name: str, declared: Mapping[str, Harness], plain: Mapping[str, str], keys: Mapping[str, str]
+) -> Outside:
+    """`plain` is the caller's environment without `keys`."""
+    if name not in declared:
+        raise HotbedError(
+            "bad_setting",
+            f"There is no harness {name!r} (HB_HARNESS). Choose one of {', '.join([BUILT_IN, *declared])}, "
+            "or add a [harnesses.NAME] table to config.toml. A workspace's own counts after `hotbed trust`.",
+        )
+    harness = declared[name]
+    granted = {key: value for key, value in keys.items() if harness.keys is None or key in harness.keys}
+    lasting = {key: value for key, value in plain.items() if key not in _SHELL_STATE}
+    return Outside(name, harness, dict(sorted((lasting | granted | harness.env).items())))

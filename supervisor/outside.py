@@ -1,0 +1,49 @@
+"""Which harness takes a session's turns, and the profile of one that is not the built-in one."""
+
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from hotbed.errors import HotbedError
+from hotbed.settings import harnesses, providers
+from hotbed.settings.config import Config
+from hotbed.settings.declared import TurnSettings
+from hotbed.settings.parsing import Values
+from hotbed.settings.profile import Endpoint, Profile
+
+
+def require_same_harness(pinned: str, requested: Values) -> None:
+    """The conversation lives in its harness, so a session cannot change to another."""
+    if pinned and requested.get("harness", pinned) != pinned:
+        raise HotbedError(
+            "bad_request",
+            f"This session belongs to the harness {pinned!r}. Start a new one for {requested['harness']!r}.",
+        )
+
+
+def outside_profile(
+    settings: TurnSettings, config: Config, env: Mapping[str, str], tool_env: Mapping[str, str]
+) -> Profile:
+    def present(names: set[str]) -> dict[str, str]:
+        return {name: env[name] for name in names if name in env}
+
+    # A key that the daemon lends comes with its server's address, or it would be sent to another.
+    known = (*providers.BUILT_IN.values(), *config.providers.values())
+    plain = {**tool_env, **present({provider.base_url_env for provider in known})}
+    keys = present(providers.secret_variables(config.providers))
+    return Profile(
+        structs.replace(settings, model="", fast_model="", fallback_model=""),
+        Endpoint("harness", settings.harness, "openai", "", 0),  # only a label: the agent has its own model
+        outside=harnesses.outside_for(settings.harness, config.harnesses, plain, keys),
+    )
+
+
+def unapplied(name: str, config: Config, chosen: Values) -> list[str]:
+    """Warnings for what the user asked for and an outside harness will not do."""
+    warnings = [f"Hooks do not run with the harness {name}."] if config.hooks else []
+    if "model" in chosen:
+        warnings.append(
+            f"The harness {name} picks its own model, so {chosen['model']!r} is ignored. "
+            f"Set `options.model` in [harnesses.{name}]."
+        )
+    return warnings
