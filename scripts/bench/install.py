@@ -1,9 +1,11 @@
-"""Puts the peer into `.bench/`, and Hotbed into the state that an install would leave it in."""
+"""Puts the peers into `.bench/`, and Hotbed into the state that an install would leave it in."""
 
 import compileall
 import os
+import platform
 import shutil
 import subprocess
+import sys
 import sysconfig
 from functools import cache
 from pathlib import Path
@@ -15,6 +17,9 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 BENCH = CHECKOUT / ".bench"
 PI_PACKAGE = "@earendil-works/pi-coding-agent"
 PI_VERSION = "1.11.0"
+CODEX_VERSION = "0.177.4"
+OPENCODE_VERSION = "1.19.5"
+_PLATFORM = f"{sys.platform}-{'x64' if platform.machine() == 'x86_64' else 'arm64'}"
 _OLDEST_NODE = (22, 19)
 
 
@@ -25,13 +30,20 @@ class PiProgram(NamedTuple):
 
 @cache
 def installed_pi() -> PiProgram:
-    node, folder = _node(), BENCH / f"pi-{PI_VERSION}"
-    script = folder / "node_modules" / ".bin" / "pi"
-    if not script.exists():
-        path = os.pathsep.join([str(node.parent), os.environ["PATH"]])
-        options = ["--prefix", str(folder), "--no-audit", "--no-fund", "--ignore-scripts"]
-        _install(f"pi {PI_VERSION}", ["npm", "install", *options, f"{PI_PACKAGE}@{PI_VERSION}"], PATH=path)
-    return PiProgram(node, script)
+    return PiProgram(_node(), _npm_program("pi", PI_PACKAGE, PI_VERSION, ".bin/pi"))
+
+
+@cache
+def installed_codex() -> Path:
+    """The native program. Its launcher would add a Node process to its memory."""
+    return _npm_program(
+        "codex", "@openai/codex", CODEX_VERSION, f"@openai/codex-{_PLATFORM}/vendor/*/bin/codex"
+    )
+
+
+@cache
+def installed_opencode() -> Path:
+    return _npm_program("opencode", "opencode-ai", OPENCODE_VERSION, f"opencode-{_PLATFORM}/bin/opencode")
 
 
 def node_version(node: str | Path) -> tuple[int, ...]:
@@ -44,6 +56,17 @@ def compile_bytecode() -> None:
     packages = [marker.parent for marker in CHECKOUT.glob("*/__init__.py")]
     for folder in [*packages, Path(sysconfig.get_path("purelib"))]:
         compileall.compile_dir(folder, quiet=2)
+
+
+def _npm_program(name: str, package: str, version: str, pattern: str) -> Path:
+    folder = BENCH / f"{name}-{version}"
+    if not any(folder.glob(f"node_modules/{pattern}")):
+        path = os.pathsep.join([str(_node().parent), os.environ["PATH"]])
+        options = ["--prefix", str(folder), "--no-audit", "--no-fund", "--ignore-scripts"]
+        _install(f"{name} {version}", ["npm", "install", *options, f"{package}@{version}"], PATH=path)
+    for program in folder.glob(f"node_modules/{pattern}"):
+        return program
+    raise click.ClickException(f"{package} {version} has no program for {_PLATFORM}")
 
 
 def _node() -> Path:

@@ -10,7 +10,14 @@ from pathlib import Path
 import psutil
 
 import hotbed
-from scripts.bench.install import CHECKOUT, PI_VERSION, installed_pi, node_version
+from scripts.bench.install import (
+    CHECKOUT,
+    CODEX_VERSION,
+    OPENCODE_VERSION,
+    PI_VERSION,
+    installed_pi,
+    node_version,
+)
 
 
 def describe() -> str:
@@ -20,7 +27,7 @@ def describe() -> str:
         f"{_processor()}, {os.cpu_count()} cores, {memory_gib:.0f} GiB, {platform.platform()}, "
         f"load average {os.getloadavg()[0]:.2f} at the start\n"
         f"Hotbed {hotbed.__version__} ({_commit()}) on Python {platform.python_version()}; "
-        f"pi {PI_VERSION} on Node {node}"
+        f"pi {PI_VERSION} on Node {node}; codex {CODEX_VERSION}; opencode {OPENCODE_VERSION}"
     )
 
 

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from scripts.bench.agent import Agent, Stopwatch
+from scripts.bench.codex import Codex
 from scripts.bench.connection import Connection, encode_request
 from scripts.bench.daemon import Daemon
 from scripts.bench.install import BENCH
 from scripts.bench.instant_model import MARK, instant_model
+from scripts.bench.opencode import Opencode
 from scripts.bench.pi import Pi
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent)
@@ -39,6 +41,14 @@ class Rig:
 
     def pi(self) -> Pi:
         return self._owned(Pi(self.folder(), self.workspace, self.model.url, self._variables))
+
+    def codex(self, model_url: str = "", ca_file: Path | None = None) -> Codex:
+        url = model_url or self.model.url
+        return self._owned(Codex(self.folder(), self.workspace, url, self._variables, ca_file))
+
+    def opencode(self, model_url: str = "", ca_file: Path | None = None) -> Opencode:
+        url = model_url or self.model.url
+        return self._owned(Opencode(self.folder(), self.workspace, url, self._variables, ca_file))
 
     def floor(self, request_bytes: int) -> Callable[[], float]:
         """Times bare HTTP to the model, which no agent can beat."""

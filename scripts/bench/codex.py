@@ -1,0 +1,119 @@
+"""Drives codex's `app-server` over its pipes, with its default tools and persistence."""
+
+import json
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from scripts.bench.agent import CONTEXT_WINDOW, PROMPT, Stopwatch, Turn, end
+from scripts.bench.errors import require
+from scripts.bench.inbox import Inbox
+from scripts.bench.install import installed_codex
+
+_DELTA, _COMPLETED, _REFUSED = b'"item/agentMessage/delta"', b'"turn/completed"', b'"error":{"code"'
+# Everything that would reach a server other than the model is off.
+_CONFIG = """model = "bench"
+model_provider = "scripted"
+model_context_window = {window}
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel.metrics_exporter = "none"
+
+[features]
+apps = false
+plugins = false
+remote_plugin = false
+daemon_auto_start = false
+daemon_updates = false
+in_app_updates = false
+api_key_model_discovery = false
+model_catalog_lookup = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{url}/v1"
+wire_api = "responses"
+"""
+
+
+class Codex:
+    def __init__(
+        self,
+        folder: Path,
+        workspace: Path,
+        model_url: str,
+        variables: Mapping[str, str],
+        ca_file: Path | None = None,
+    ) -> None:
+        self.workspace = workspace
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stderr = folder / "stderr"
+        trust = {"CODEX_CA_CERTIFICATE": str(ca_file)} if ca_file else {}
+        self._variables = {"HOME": str(folder), **trust, **variables}
+        self._requests = 0
+        self._thread = ""
+        (folder / ".codex").mkdir()
+        (folder / ".codex" / "config.toml").write_text(_CONFIG.format(window=CONTEXT_WINDOW, url=model_url))
+
+    @property
+    def pid(self) -> int:
+        assert self._process
+        return self._process.pid
+
+    def start(self) -> None:
+        with self._stderr.open("ab") as stderr:
+            self._process = subprocess.Popen(
+                [installed_codex(), "app-server"],
+                cwd=self.workspace,
+                env=self._variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+            )
+        assert self._process.stdin and self._process.stdout
+        self._commands = self._process.stdin.fileno()
+        self._inbox = Inbox(self._process.stdout.fileno(), "codex")
+        self._ask("initialize", {"clientInfo": {"name": "bench", "version": "1"}})
+        os.write(self._commands, b'{"method":"initialized"}\n')
+        self._new_thread()
+
+    def stop(self) -> None:
+        if self._process:
+            end(self._process)
+
+    def turn(self, *, in_new_session: bool = False) -> Turn:
+        stopwatch = Stopwatch()
+        if in_new_session:
+            self._new_thread()
+        self._send("turn/start", {"threadId": self._thread, "input": [{"type": "text", "text": PROMPT}]})
+        self._inbox.wait_for(_DELTA, _COMPLETED, _REFUSED)
+        first_text_ms = stopwatch.ms()
+        stream = self._inbox.take(self._inbox.wait_for(_COMPLETED, _REFUSED)) + self._inbox.take_through(
+            b"\n"
+        )
+        return Turn(first_text_ms, stopwatch.ms(), _text_of_clean_turn(stream))
+
+    def _new_thread(self) -> None:
+        self._thread = self._ask("thread/start", {"cwd": str(self.workspace)})["thread"]["id"]
+
+    def _send(self, method: str, params: object) -> None:
+        self._requests += 1
+        request = {"id": self._requests, "method": method, "params": params}
+        os.write(self._commands, json.dumps(request).encode() + b"\n")
+
+    def _ask(self, method: str, params: object) -> Any:
+        self._send(method, params)
+        while (reply := json.loads(self._inbox.take_through(b"\n"))).get("id") != self._requests:
+            pass
+        require("result" in reply, f"codex refused: {reply}")
+        return reply["result"]
+
+
+def _text_of_clean_turn(stream: bytes) -> str:
+    messages = [json.loads(line) for line in stream.splitlines()]
+    status = messages[-1].get("params", {}).get("turn", {}).get("status")
+    require(status == "completed", f"codex ended with {messages[-1]}")
+    return "".join(m["params"]["delta"] for m in messages if m.get("method") == "item/agentMessage/delta")
