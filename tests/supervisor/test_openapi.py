@@ -47,7 +47,7 @@ def document(daemon):
 
 
 def served_routes():
-    routes = build_app(Mock(), Mock(), Mock()).router.routes()
+    routes = build_app(*(Mock() for _ in inspect.signature(build_app).parameters)).router.routes()
     return {(r.resource.canonical, r.method.lower()): r.handler for r in routes if r.method != "HEAD"}
 
 
