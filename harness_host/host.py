@@ -2,6 +2,7 @@
 
 import asyncio
 from time import monotonic_ns
+from typing import TYPE_CHECKING
 
 from harness_host.processes import ToolProcesses
 from harness_host.rehearsal import rehearse
@@ -10,6 +11,9 @@ from harness_host.uplink import Uplink
 from harness_host.workbench import Workbench
 from hotbed.protocol.channel import Channel
 from hotbed.protocol.frames import Answer, Cancel, Load, Ready, Reconnect, Start, Steer, ToHarness
+
+if TYPE_CHECKING:
+    from harness_host.outside.host import OutsideHost
 
 _QUIET_S = 0.02  # a prompt often follows its priming at once, and should not wait behind a rehearsal
 
@@ -21,7 +25,8 @@ class Host:
         self._standby = standby
         self._workbench: Workbench | None = None
         self._turn: Turn | None = None
-        self._started: asyncio.Future[Turn] = asyncio.get_running_loop().create_future()
+        self._outside: OutsideHost | None = None
+        self._started: asyncio.Future[Turn | OutsideHost] = asyncio.get_running_loop().create_future()
         self._warming: asyncio.Task[None] | None = None
 
     async def serve(self) -> None:
@@ -32,6 +37,10 @@ class Host:
 
     def receive(self, frame: ToHarness) -> None:
         match frame:
+            case _ if self._outside:
+                self._outside.receive(frame)
+            case Load(scope=scope) | Start(load=Load(scope=scope)) if scope.profile.outside:
+                self._go_outside().receive(frame)
             case Start():
                 self._start(frame)
             case Answer():
@@ -44,6 +53,15 @@ class Host:
                 self._turn.cancel()
             case Steer() if self._turn:
                 self._turn.steering.append(frame)
+
+    def _go_outside(self) -> "OutsideHost":
+        from harness_host.outside.host import OutsideHost  # here, to keep it out of the fork server
+
+        if self._warming is not None:
+            self._warming.cancel()
+        self._outside = OutsideHost(self._uplink, self._processes)
+        self._started.set_result(self._outside)
+        return self._outside
 
     def _load(self, load: Load) -> Workbench:
         if self._workbench is not None:

@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import Caller
 from hotbed.protocol.text import well_formed
-from hotbed.settings import parsing, providers
+from hotbed.settings import harnesses, parsing, providers
 from hotbed.settings.config import CONFIG_LIMIT, Config, config_digest, parse_config, workspace_config_file
 from hotbed.settings.declared import DaemonSettings, TurnSettings
 from hotbed.settings.experiment import Experiment
@@ -20,6 +20,7 @@ from hotbed.settings.home import Home
 from hotbed.settings.inputs import Inputs
 from hotbed.settings.keys import is_secret, over_keys
 from hotbed.settings.profile import Endpoint, Profile
+from supervisor.outside import outside_profile, require_same_harness, unapplied
 from supervisor.store.database import Database, save_trust
 from supervisor.store.session import Session
 from supervisor.telemetry import logs
@@ -63,7 +64,8 @@ class Resolved(Struct):
     def credentials(self) -> str:
         profile = self.profile
         endpoints = filter(None, (profile.model, profile.fast_model, profile.fallback_model))
-        return hashlib.sha256(repr([(e.base_url, e.key, e.headers) for e in endpoints]).encode()).hexdigest()
+        held = profile.outside.env if profile.outside else [(e.base_url, e.key, e.headers) for e in endpoints]
+        return hashlib.sha256(repr(held).encode()).hexdigest()
 
 
 def read_config(inputs: Inputs, path: str) -> bytes | None:
@@ -134,29 +136,22 @@ class Profiles:
         if self._keys:
             env = over_keys(self._keys, env, config.providers)
         chosen = {"model": session.row.model, "permission_mode": session.row.permission_mode}
-        values = config.values | parsing.from_environment(env) | parsing.from_keys(chosen, "the session")
-        values |= (requested := parsing.from_keys(caller.settings, "the request"))
+        requested = parsing.from_keys(caller.settings, "the request")
+        asked = parsing.from_keys(chosen, "the session") | requested
+        require_same_harness(session.row.harness, asked)
+        values = config.values | parsing.from_environment(env) | asked
+        values |= parsing.from_keys({"harness": session.row.harness}, "the session")
         warnings += self._daemon_wide_differences(values)
         settings = TurnSettings(**parsing.only(parsing.TURN, values))
-        providers.check_models(settings, config.providers)
-        model = settings.model or providers.model_from_keys(env, config.providers)
-        settings = structs.replace(settings, model=model or await _ollama_model(env, config))
-
-        def endpoint(label: str) -> Endpoint:
-            return providers.endpoint_for(label, env, config.providers, settings)
-
         secrets = _secrets(self._env, config) | _secrets(env, config) | self._key_secrets
         logs.conceal(secrets)
-        profile = Profile(
-            settings=settings,
-            model=endpoint(settings.model),
-            fast_model=endpoint(settings.fast_model) if settings.fast_model else None,
-            fallback_model=endpoint(settings.fallback_model) if settings.fallback_model else None,
-            hooks=config.hooks,
-            trusted=trusted,
-            secrets=tuple(sorted(secrets)),
-        )
         tool_env = _without_secrets(given if whole else self._env | given, config, secrets)
+        if settings.harness == harnesses.BUILT_IN:
+            profile, discovered = await _built_in_profile(settings, config, env)
+        else:
+            profile, discovered = outside_profile(settings, config, env, tool_env), False
+            warnings += unapplied(settings.harness, config, asked)
+        profile = structs.replace(profile, trusted=trusted, secrets=tuple(sorted(secrets)))
         storable = None if caller.env is None else _storable(given, config)
         return Resolved(
             profile,
@@ -167,7 +162,7 @@ class Profiles:
             inputs,
             self._trust_changes,
             storable,
-            not model,
+            discovered,
         ).with_arms(self._experiment.arms(settings, requested | parsing.from_environment(given)))
 
     def _config(self, workspace: str, inputs: Inputs, warnings: list[str]) -> tuple[Config, bool]:
@@ -195,6 +190,27 @@ class Profiles:
             for name, value in parsing.only(parsing.DAEMON, values).items()
             if value != getattr(self._settings, name)
         ]
+
+
+async def _built_in_profile(
+    settings: TurnSettings, config: Config, env: Mapping[str, str]
+) -> tuple[Profile, bool]:
+    """And whether its model had to be discovered."""
+    providers.check_models(settings, config.providers)
+    model = settings.model or providers.model_from_keys(env, config.providers)
+    settings = structs.replace(settings, model=model or await _ollama_model(env, config))
+
+    def endpoint(label: str) -> Endpoint:
+        return providers.endpoint_for(label, env, config.providers, settings)
+
+    profile = Profile(
+        settings=settings,
+        model=endpoint(settings.model),
+        fast_model=endpoint(settings.fast_model) if settings.fast_model else None,
+        fallback_model=endpoint(settings.fallback_model) if settings.fallback_model else None,
+        hooks=config.hooks,
+    )
+    return profile, not model
 
 
 def _check_variables(env: Mapping[str, str]) -> None:

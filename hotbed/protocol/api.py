@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from hotbed.settings.declared import PermissionMode
+from hotbed.settings.harnesses import HarnessName
 
 BODY_LIMIT = 32 << 20
 SESSION_ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
@@ -28,7 +29,7 @@ class NewSession(Caller, kw_only=True):
     session_id: SessionId | None = None
     model: str | None = None
     permission_mode: PermissionMode | None = None
-    harness: Literal["builtin"] | None = None
+    harness: HarnessName | None = None
 
 
 class AttachedImage(Body):

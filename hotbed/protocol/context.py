@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from hotbed.protocol.records import (
+    AgentSession,
     AssistantMessage,
     Call,
     Compaction,
@@ -26,7 +27,7 @@ MISSING_RESULT: dict[CallOutcome, str] = {
     "not_started": "This call was not started, so it had no effects.",
     "unknown": "This call was interrupted and its effects are unknown. Check them before you repeat it.",
 }
-CONTEXT_TYPES = frozenset({"user", "note", "assistant", "intent", "result", "compaction"})
+CONTEXT_TYPES = frozenset({"user", "note", "assistant", "intent", "result", "compaction", "agent_session"})
 decode_record = msgspec.json.Decoder(ContextRecord).decode
 
 
@@ -36,6 +37,7 @@ class Context(Struct):
     kept: list[Step] = []  # steps that live in the log itself
     boundary: int = 0
     note: str = ""  # the last one among the kept steps when the log was read
+    agent_session: AgentSession | None = None
 
     @property
     def steps(self) -> list[Step]:
@@ -119,7 +121,9 @@ class Fold:
             return
         key = record.key
         step = self._steps.get(key)
-        if isinstance(record, UserMessage):
+        if isinstance(record, AgentSession):
+            self._context.agent_session = record
+        elif isinstance(record, UserMessage):
             self._steps.setdefault(key, record)  # recovery writes it again if it cannot read the log
         elif isinstance(record, Note):
             if isinstance(step, UserMessage):

@@ -104,6 +104,13 @@ class ToolResult(StepRecord, frozen=True, tag="result"):
     is_error: bool = False
 
 
+class AgentSession(StepRecord, frozen=True, tag="agent_session"):
+    """From this turn on, an outside harness keeps the conversation under that `id` of its own."""
+
+    owner: str  # the session that wrote this record, which a fork copies
+    id: str
+
+
 class Exchange(StepRecord, frozen=True, tag="exchange"):
     """A reply with one result for each of its calls, in call order."""
 
@@ -138,4 +145,4 @@ class Events(Struct, frozen=True, tag_field="type", tag="events"):
     events: tuple[StoredEvent, ...]
 
 
-ContextRecord = UserMessage | Note | AssistantMessage | Intent | ToolResult | Compaction
+ContextRecord = UserMessage | Note | AssistantMessage | Intent | ToolResult | Compaction | AgentSession

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from hotbed.errors import HotbedError
 from hotbed.settings import parsing
+from hotbed.settings.harnesses import DeclaredName, Harness
 from hotbed.settings.profile import Hook
 from hotbed.settings.providers import BUILT_IN, Provider
 
@@ -19,9 +20,15 @@ class Config(Struct, frozen=True):
     values: parsing.Values = {}
     providers: dict[str, Provider] = {}
     hooks: tuple[Hook, ...] = ()
+    harnesses: dict[DeclaredName, Harness] = {}
 
     def under(self, other: "Config") -> "Config":
-        return Config(self.values | other.values, self.providers | other.providers, self.hooks + other.hooks)
+        return Config(
+            self.values | other.values,
+            self.providers | other.providers,
+            self.hooks + other.hooks,
+            self.harnesses | other.harnesses,
+        )
 
 
 def workspace_config_file(workspace: str) -> str:
@@ -46,7 +53,7 @@ def parse_config(content: bytes | None, path: str) -> Config:
     try:
         document = tomllib.loads((content or b"").decode("utf-8-sig"))
         tables: dict[str, object] = {
-            name: document.pop(name) for name in ("providers", "hooks") if name in document
+            name: document.pop(name) for name in ("providers", "hooks", "harnesses") if name in document
         }
         _complete_built_in(tables.get("providers"))
         tables["values"] = parsing.from_keys(document, path)

@@ -33,6 +33,7 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     permission_mode: Annotated[PermissionMode, _about("What tools may do without asking")] = "workspace"
     writable_roots: Annotated[tuple[str, ...], _about("Further folders that tools may write to")] = ()
     web_fetch_approved: Annotated[tuple[str, ...], _about("Further pre-approved `web_fetch` hosts")] = ()
+    harness: Annotated[str, _about("For a new session: `builtin`, or a `[harnesses.NAME]`")] = "builtin"
     harness_in_process: Annotated[bool, _about("Off: the harness is the runner's child, on NDJSON")] = True
     standby: Annotated[bool, _about("Use runners that were started and primed ahead of time")] = True
     fork_server: Annotated[bool, _about("Off, as always on macOS: each runner is a fresh interpreter")] = True

@@ -8,7 +8,16 @@ import click
 import psutil
 
 from scripts.bench import machine, scoreboard
-from scripts.bench.cases import agent_loop, clients, first_token, old_sessions, safety, telemetry
+from scripts.bench.cases import (
+    agent_loop,
+    clients,
+    first_token,
+    old_sessions,
+    outside_harness,
+    peers,
+    safety,
+    telemetry,
+)
 from scripts.bench.errors import BenchError
 from scripts.bench.install import compile_bytecode
 from scripts.bench.rig import Rig, open_rig
@@ -23,6 +32,8 @@ CASES: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "long-context": first_token.long_context,
     "python-client": clients.python_client,
     "acp": clients.acp,
+    "peers": peers.next_turn,
+    "outside-harness": outside_harness.primed,
     "log-reads": old_sessions.read_after_append,
     "old-sessions": old_sessions.ageing,
     "listing": old_sessions.listing,

@@ -9,13 +9,14 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection as Pipe
 from typing import NamedTuple
 
-from hotbed.scripted import Reply, chat
+from hotbed.scripted import Reply, chat, responses
 from hotbed.scripted.reply import Answer
+from hotbed.scripted.stream import Stream
 from scripts.bench.connection import HEAD_END, LAST_CHUNK, content_length
 
 MARK = "[scripted]"
@@ -66,9 +67,9 @@ class _Encoded(NamedTuple):
     pace_s: float
 
 
-def _encode(reply: Reply, number: int) -> _Encoded:
+def _encode(reply: Reply, number: int, wire: Callable[[Answer], Stream] = chat.stream) -> _Encoded:
     """One write for each part, as from a real server. The first carries the head and the last the ending."""
-    stream = chat.stream(Answer(reply, number, request_bytes=4000))
+    stream = wire(Answer(reply, number, request_bytes=4000))
     writes = [_chunk(part) for part in stream.parts]
     writes[0] = _HEAD + _chunk(stream.opening) + writes[0]
     writes[-1] += _chunk(stream.closing) + LAST_CHUNK
@@ -83,6 +84,7 @@ class _Server:
     def __init__(self) -> None:
         self.served: list[Served] = []
         self._default = _encode(ANSWER, 0)
+        self._for_responses = _encode(ANSWER, 0, responses.stream)
         self._queued: deque[_Encoded] = deque()
         self._keep_bodies = False
         # Fresh memory costs page faults, which would count against the side that opens more connections.
@@ -103,12 +105,14 @@ class _Server:
         buffer = self._buffers.pop() if self._buffers else bytearray(_LARGEST_REQUEST)
         with client, suppress(ConnectionError):
             while True:
-                self._answer(client, _receive(client, buffer))
+                body = _receive(client, buffer)
+                usual = self._for_responses if buffer.startswith(b"POST /v1/responses") else self._default
+                self._answer(client, body, usual)
         self._buffers.append(buffer)
 
-    def _answer(self, client: socket.socket, body: memoryview) -> None:
+    def _answer(self, client: socket.socket, body: memoryview, usual: _Encoded) -> None:
         received_ns = time.monotonic_ns()
-        writes, pace_s = self._queued.popleft() if self._queued else self._default
+        writes, pace_s = self._queued.popleft() if self._queued else usual
         kept = bytes(body) if self._keep_bodies else b""
         for number, write in enumerate(writes, 1):
             if pace_s:

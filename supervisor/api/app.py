@@ -7,7 +7,9 @@ from aiohttp import web
 from hotbed.errors import HotbedError
 from hotbed.processes.programs import build_id
 from hotbed.protocol import api
+from supervisor.api import openapi
 from supervisor.api.replies import Handler, explain, read_body, reply
+from supervisor.api.route import delete, get, post
 from supervisor.api.session_routes import SessionRoutes
 from supervisor.api.tcp import Admit
 from supervisor.api.telemetry_routes import TelemetryRoutes
@@ -43,32 +45,41 @@ def build_app(
         stop(body.force)
         return reply(document, 202)
 
+    async def show_schema(_: web.Request) -> web.Response:
+        return reply(openapi.document(routes))
+
     sessions, turns, one = SessionRoutes(services), TurnRoutes(services), "/v1/sessions/{session_id}"
     telemetry = TelemetryRoutes(services, status)
+    routes = [
+        post(f"{one}/turns", turns.submit, "Submit a turn", body=api.NewTurn, status=202, streams=True),
+        get(
+            f"{one}/turns/{{input_id}}/events",
+            turns.turn_events,
+            "Follow a turn",
+            query=api.EventsQuery,
+            streams=True,
+        ),
+        get(f"{one}/events", turns.session_events, "Follow a session", query=api.EventsQuery, streams=True),
+        post(f"{one}/cancel", turns.cancel, "Cancel a turn", body=api.CancelTurn),
+        post(f"{one}/compact", turns.compact, "Compact a session", body=api.Compact, status=202, streams=True),
+        post(f"{one}/steer", turns.steer, "Steer a turn", body=api.NewTurn, status=202, streams=True),
+        post(f"{one}/permissions/{{request_id}}", turns.decide, "Allow or deny a call", body=api.Decision),
+        post(f"{one}/prewarm", sessions.prewarm, "Prime a runner", body=api.Caller, status=202),
+        post(f"{one}/fork", sessions.fork, "Fork a session", body=api.ForkSession, status=201),
+        post(f"{one}/verify", sessions.verify, "Check or repair a log", body=api.VerifySession),
+        get(f"{one}/history", sessions.history, "Read a session's messages", query=api.HistoryQuery),
+        get(one, sessions.show, "Show a session"),
+        delete(one, sessions.remove, "Remove a session"),
+        post("/v1/sessions", sessions.create, "Create a session", body=api.NewSession, status=201),
+        get("/v1/sessions", sessions.list, "List sessions", query=api.SessionsQuery),
+        post("/v1/trust", sessions.trust, "Trust a folder's config", body=api.TrustFolder),
+        get("/v1/status", show_status, "Show the daemon's counters"),
+        get("/v1/ttft", telemetry.ttft, "Read stored timings", query=api.TtftQuery),
+        get("/metrics", telemetry.metrics, "Scrape metrics", media_type="text/plain"),
+        post("/v1/shutdown", shutdown, "Stop the daemon", body=api.Shutdown, status=202),
+        get("/healthz", health, "Whether a turn would start at once"),
+        get("/openapi.json", show_schema, "This document"),
+    ]
     app = web.Application(middlewares=[guard], client_max_size=api.BODY_LIMIT + 1)
-    app.add_routes(
-        [
-            web.post(f"{one}/turns", turns.submit),
-            web.get(f"{one}/turns/{{input_id}}/events", turns.turn_events, allow_head=False),
-            web.get(f"{one}/events", turns.session_events, allow_head=False),
-            web.post(f"{one}/cancel", turns.cancel),
-            web.post(f"{one}/compact", turns.compact),
-            web.post(f"{one}/steer", turns.steer),
-            web.post(f"{one}/permissions/{{request_id}}", turns.decide),
-            web.post(f"{one}/prewarm", sessions.prewarm),
-            web.post(f"{one}/fork", sessions.fork),
-            web.post(f"{one}/verify", sessions.verify),
-            web.get(f"{one}/history", sessions.history),
-            web.get(one, sessions.show),
-            web.delete(one, sessions.remove),
-            web.post("/v1/sessions", sessions.create),
-            web.get("/v1/sessions", sessions.list),
-            web.post("/v1/trust", sessions.trust),
-            web.get("/v1/status", show_status),
-            web.get("/v1/ttft", telemetry.ttft),
-            web.get("/metrics", telemetry.metrics),
-            web.post("/v1/shutdown", shutdown),
-            web.get("/healthz", health),
-        ]
-    )
+    app.add_routes(route.definition() for route in routes)
     return app

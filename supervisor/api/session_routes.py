@@ -11,6 +11,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol import api
 from hotbed.protocol.events import now
 from hotbed.protocol.text import well_formed
+from hotbed.settings.harnesses import BUILT_IN
 from supervisor.api.replies import read_body, read_query, reply
 from supervisor.api.streams import find_turn
 from supervisor.store.history import read_page
@@ -47,6 +48,7 @@ class SessionRoutes:
             created,
             body.model,
             body.permission_mode,
+            harness=body.harness or "",
         )
         session = self._sessions.create(row)
         try:
@@ -56,6 +58,7 @@ class SessionRoutes:
             if error.type in ("bad_setting", "bad_request"):
                 self._sessions.abandon(session)
                 raise
+        session.pin_harness(session.resolved.profile.settings.harness if session.resolved else BUILT_IN)
         await self._sessions.store(session)
         return reply(self._described(session), 201)
 

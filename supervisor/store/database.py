@@ -16,7 +16,7 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS sessions (
     session_id TEXT PRIMARY KEY COLLATE NOCASE,  -- it names a folder, and macOS ignores case
     workspace TEXT, created_at TEXT, updated_at TEXT, model TEXT, permission_mode TEXT, forked_from TEXT,
-    title TEXT, turns INT, live_offset INT, live_seq INT, end_offset INT, end_seq INT
+    title TEXT, turns INT, live_offset INT, live_seq INT, end_offset INT, end_seq INT, harness TEXT
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS recent_sessions ON sessions (updated_at, session_id);
 CREATE INDEX IF NOT EXISTS workspace_sessions ON sessions (workspace, updated_at, session_id);

@@ -28,10 +28,19 @@ class SessionRow(Struct):
     live_seq: int = 0
     end_offset: int = 0
     end_seq: int = 0
+    harness: str = "builtin"  # empty only while a new session's settings are being resolved
 
     def header(self) -> dict[str, object]:
         """What never changes, and so heads the log."""
-        names = ("session_id", "workspace", "created_at", "model", "permission_mode", "forked_from")
+        names = (
+            "session_id",
+            "workspace",
+            "created_at",
+            "model",
+            "permission_mode",
+            "forked_from",
+            "harness",
+        )
         return {name: getattr(self, name) for name in names}
 
     def public(self) -> dict[str, object]:

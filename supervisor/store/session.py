@@ -40,8 +40,9 @@ def storage_failure(error: BaseException, session_id: str) -> HotbedError:
 class Session:
     def __init__(self, row: SessionRow, path: str, database: Database, *, is_new: bool = False) -> None:
         self.id, self.row = row.session_id, row
-        self.journal = Journal(path, row.header(), position(row.end_offset, row.end_seq))
-        self.asides = Journal(os.path.join(os.path.dirname(path), "asides.zstd"), row.header(), None)
+        self._header = row.header()
+        self.journal = Journal(path, self._header, position(row.end_offset, row.end_seq))
+        self.asides = Journal(os.path.join(os.path.dirname(path), "asides.zstd"), self._header, None)
         self.revision = 0  # changes whenever the live context may have
         self.turns: dict[str, Turn] = {}  # until each is stored as done and its runner has gone
         self.watchers: set[Watcher] = set()
@@ -61,6 +62,10 @@ class Session:
         if self.maintenance.locked() or self.deleted:
             return False
         return (self._is_new and not self.row.turns) or self.journal.settled
+
+    def pin_harness(self, name: str) -> None:
+        """For a new session, whose log has no header yet."""
+        self.row.harness = self._header["harness"] = name
 
     def live_range(self) -> LiveRange | None:
         end = self.journal.end

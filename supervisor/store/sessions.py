@@ -75,6 +75,7 @@ class Sessions:
         self._require_free(session_id)
         old = source.row
         row = SessionRow(session_id, old.workspace, now(), now(), old.model, old.permission_mode, source.id)
+        row.harness = old.harness
         assert source.journal.end is not None
         end = source.journal.end.offset if until is None else until
         session = self._keep(row)
