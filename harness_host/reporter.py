@@ -32,10 +32,9 @@ class Reporter:
 
     def emit(self, event_type: str, payload: Payload) -> None:
         self._sequence += 1
-        channel = self.uplink.channel
-        if channel.flushed or not self._timestamp or event_type not in MODEL_OUTPUT:
+        if self.uplink.channel.flushed or not self._timestamp or event_type not in MODEL_OUTPUT:
             self._timestamp = now()  # deltas that arrived in one read share it
-        channel.send(
+        self.uplink.send(
             Relay(Event(self.session_id, self.input_id, self._sequence, event_type, self._timestamp, payload))
         )
 

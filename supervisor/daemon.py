@@ -66,9 +66,8 @@ class Daemon:
         if services.database.is_new:
             await services.sessions.rebuild_index()
         await recover(services)
-        app = build_app(services, self._status, self.stop, self._frontage.admit)
-        app.router.add_post("/v1/doctor", Doctor(self._home, services, self._children).examine)
-        await self._frontage.open(app)
+        doctor = Doctor(self._home, services, self._children)
+        await self._frontage.open(build_app(services, self._status, doctor, self.stop, self._frontage.admit))
         heartbeat = services.settings.status_file and asyncio.create_task(
             self._status.keep_in_file(services.settings.status_file)
         )

@@ -7,6 +7,7 @@ from aiohttp import web
 from hotbed.errors import HotbedError
 from hotbed.processes.programs import build_id
 from hotbed.protocol import api
+from hotbed.protocol.doctor import Examine
 from supervisor.api import openapi
 from supervisor.api.replies import Handler, explain, read_body, reply
 from supervisor.api.route import delete, get, post
@@ -14,12 +15,13 @@ from supervisor.api.session_routes import SessionRoutes
 from supervisor.api.tcp import Admit
 from supervisor.api.telemetry_routes import TelemetryRoutes
 from supervisor.api.turn_routes import TurnRoutes
+from supervisor.doctor.examination import Doctor
 from supervisor.telemetry.status import Status
 from supervisor.turns.services import Services
 
 
 def build_app(
-    services: Services, status: Status, stop: Callable[[bool], None], admit: Admit
+    services: Services, status: Status, doctor: Doctor, stop: Callable[[bool], None], admit: Admit
 ) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -61,7 +63,9 @@ def build_app(
         ),
         get(f"{one}/events", turns.session_events, "Follow a session", query=api.EventsQuery, streams=True),
         post(f"{one}/cancel", turns.cancel, "Cancel a turn", body=api.CancelTurn),
-        post(f"{one}/compact", turns.compact, "Compact a session", body=api.Compact, status=202, streams=True),
+        post(
+            f"{one}/compact", turns.compact, "Compact a session", body=api.Compact, status=202, streams=True
+        ),
         post(f"{one}/steer", turns.steer, "Steer a turn", body=api.NewTurn, status=202, streams=True),
         post(f"{one}/permissions/{{request_id}}", turns.decide, "Allow or deny a call", body=api.Decision),
         post(f"{one}/prewarm", sessions.prewarm, "Prime a runner", body=api.Caller, status=202),
@@ -76,6 +80,7 @@ def build_app(
         get("/v1/status", show_status, "Show the daemon's counters"),
         get("/v1/ttft", telemetry.ttft, "Read stored timings", query=api.TtftQuery),
         get("/metrics", telemetry.metrics, "Scrape metrics", media_type="text/plain"),
+        post("/v1/doctor", doctor.examine, "Check the set-up", body=Examine),
         post("/v1/shutdown", shutdown, "Stop the daemon", body=api.Shutdown, status=202),
         get("/healthz", health, "Whether a turn would start at once"),
         get("/openapi.json", show_schema, "This document"),

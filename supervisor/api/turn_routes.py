@@ -47,6 +47,11 @@ class TurnRoutes:
         received_ns = monotonic_ns()
         body = api.NewTurn(text="", **asdict(await read_body(request, api.Compact)))
         session = await self._session(request)
+        if session.row.harness != "builtin":
+            raise HotbedError(
+                "bad_request",
+                f"The harness {session.row.harness} keeps its own context, and compacts it itself.",
+            )
         turn = await accept(self._services, session, body, received_ns, compact=True)
         return await self._answer(request, session, turn, body)
 

@@ -9,7 +9,8 @@ from tests.supervisor.sessions.stored import answered_calls, prompts
 
 HEADER = (
     b'{"type":"header","format":"hotbed-session","version":1,"session_id":"old","workspace":"%b",'
-    b'"created_at":"2027-01-01T00:00:00.000000+00:00","model":null,"permission_mode":"ask","forked_from":null}\n'
+    b'"created_at":"2027-01-01T00:00:00.000000+00:00","model":null,"permission_mode":"ask","forked_from":null,'
+    b'"harness":"builtin"}\n'
 )
 FIRST_TURN = b"""\
 {"seq":1,"type":"user","input_id":"t1","step":0,"content":[{"type":"text","text":"forgotten"}]}
@@ -39,7 +40,7 @@ DATABASE = """
 CREATE TABLE sessions (
     session_id TEXT PRIMARY KEY COLLATE NOCASE, workspace TEXT, created_at TEXT, updated_at TEXT, model TEXT,
     permission_mode TEXT, forked_from TEXT, title TEXT, turns INT,
-    live_offset INT, live_seq INT, end_offset INT, end_seq INT
+    live_offset INT, live_seq INT, end_offset INT, end_seq INT, harness TEXT
 ) WITHOUT ROWID;
 CREATE TABLE turns (
     number INTEGER PRIMARY KEY, session_id TEXT, input_id TEXT, created_at TEXT, state TEXT, aside INT,
@@ -48,7 +49,7 @@ CREATE TABLE turns (
 );
 CREATE TABLE trust (workspace TEXT PRIMARY KEY, digest TEXT) WITHOUT ROWID;
 INSERT INTO sessions VALUES ('old', '{workspace}', '2027-01-01T00:00:00.000000+00:00',
-    '2027-01-01T00:00:04.000000+00:00', NULL, 'ask', NULL, 'A title', 3, {second}, 4, {end}, 11);
+    '2027-01-01T00:00:04.000000+00:00', NULL, 'ask', NULL, 'A title', 3, {second}, 4, {end}, 11, 'builtin');
 INSERT INTO turns VALUES
     (1, 'old', 't1', '2027-01-01T00:00:01.000000+00:00', 'done', 0, 'k1', NULL, 0, 0,
         CAST('[2,"run_completed","2027-01-01T00:00:02.000000+00:00",{{"status":"success"}}]' AS BLOB), '[ttft] x'),
