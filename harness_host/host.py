@@ -13,7 +13,7 @@ from hotbed.protocol.channel import Channel
 from hotbed.protocol.frames import Answer, Cancel, Load, Ready, Reconnect, Start, Steer, ToHarness
 
 if TYPE_CHECKING:
-    from harness_host.outside.host import OutsideHost
+    from harness_host.acp.host import OutsideHost
 
 _QUIET_S = 0.02  # a prompt often follows its priming at once, and should not wait behind a rehearsal
 
@@ -39,7 +39,7 @@ class Host:
         match frame:
             case _ if self._outside:
                 self._outside.receive(frame)
-            case Load(scope=scope) | Start(load=Load(scope=scope)) if scope.profile.outside:
+            case Load(scope=scope) | Start(load=Load(scope=scope)) if scope.profile.harness:
                 self._go_outside().receive(frame)
             case Start():
                 self._start(frame)
@@ -55,7 +55,7 @@ class Host:
                 self._turn.steering.append(frame)
 
     def _go_outside(self) -> "OutsideHost":
-        from harness_host.outside.host import OutsideHost  # here, to keep it out of the fork server
+        from harness_host.acp.host import OutsideHost  # here, to keep it out of the fork server
 
         if self._warming is not None:
             self._warming.cancel()

@@ -20,7 +20,7 @@ from hotbed.settings.home import Home
 from hotbed.settings.inputs import Inputs
 from hotbed.settings.keys import is_secret, over_keys
 from hotbed.settings.profile import Endpoint, Profile
-from supervisor.outside import outside_profile, require_same_harness, unapplied
+from supervisor.harnesses import outside_profile, require_same_harness, unapplied
 from supervisor.store.database import Database, save_trust
 from supervisor.store.session import Session
 from supervisor.telemetry import logs
@@ -64,7 +64,7 @@ class Resolved(Struct):
     def credentials(self) -> str:
         profile = self.profile
         endpoints = filter(None, (profile.model, profile.fast_model, profile.fallback_model))
-        held = profile.outside.env if profile.outside else [(e.base_url, e.key, e.headers) for e in endpoints]
+        held = profile.harness.env if profile.harness else [(e.base_url, e.key, e.headers) for e in endpoints]
         return hashlib.sha256(repr(held).encode()).hexdigest()
 
 

@@ -34,7 +34,7 @@ class Harness(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"`modes` lacks {', '.join(missing)}")
 
 
-class Outside(Struct, frozen=True):
+class OutsideHarness(Struct, frozen=True):
     """An outside harness as one caller would start it."""
 
     name: str
@@ -42,12 +42,12 @@ class Outside(Struct, frozen=True):
     env: dict[str, str]  # all of it, since any variable may shape what an unknown program does
 
     def __repr__(self) -> str:
-        return f"Outside({self.name})"  # never the keys
+        return f"OutsideHarness({self.name})"  # never the keys
 
 
 def outside_for(
     name: str, declared: Mapping[str, Harness], plain: Mapping[str, str], keys: Mapping[str, str]
-) -> Outside:
+) -> OutsideHarness:
     """`plain` is the caller's environment without `keys`."""
     if name not in declared:
         raise HotbedError(
@@ -58,4 +58,4 @@ def outside_for(
     harness = declared[name]
     granted = {key: value for key, value in keys.items() if harness.keys is None or key in harness.keys}
     lasting = {key: value for key, value in plain.items() if key not in _SHELL_STATE}
-    return Outside(name, harness, dict(sorted((lasting | granted | harness.env).items())))
+    return OutsideHarness(name, harness, dict(sorted((lasting | granted | harness.env).items())))

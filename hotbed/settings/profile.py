@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from hotbed.settings.declared import TurnSettings
-from hotbed.settings.harnesses import Outside
+from hotbed.settings.harnesses import OutsideHarness
 
 Api = Literal["openai", "openai-responses", "anthropic"]
 
@@ -55,7 +55,7 @@ class Profile(Struct, frozen=True):
     hooks: tuple[Hook, ...] = ()
     trusted: bool = False
     secrets: tuple[str, ...] = ()  # values that must appear in no event or log
-    outside: Outside | None = None  # the harness, if not the built-in one
+    harness: OutsideHarness | None = None  # if not the built-in one
     under_ask: bool = False  # it was narrowed from `ask` mode, and must still ask for what that asks for
 
     def read_only(self) -> "Profile":

@@ -14,6 +14,7 @@ from hotbed.processes.unix_socket import at_short_path
 from hotbed.scripted import ScriptedModel
 from hotbed.settings.providers import BUILT_IN
 from supervisor.api.app import build_app
+from supervisor.doctor.examination import Doctor
 from tests.rig import Daemon, clean_env
 
 ORIGIN = "http://hotbed.invalid"
@@ -47,7 +48,8 @@ def document(daemon):
 
 
 def served_routes():
-    routes = build_app(*(Mock() for _ in inspect.signature(build_app).parameters)).router.routes()
+    parts = {name: Mock() for name in inspect.signature(build_app).parameters}
+    routes = build_app(**parts | {"doctor": Doctor(Mock(), Mock(), Mock())}).router.routes()
     return {(r.resource.canonical, r.method.lower()): r.handler for r in routes if r.method != "HEAD"}
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from harness_host.outside.messages import AUTH_REQUIRED, Envelope, Failure
+from harness_host.acp.messages import AUTH_REQUIRED, Envelope, Failure
 from harness_host.processes import ToolProcesses
 from harness_host.uplink import Uplink
 from hotbed.errors import HotbedError
@@ -19,7 +19,7 @@ from hotbed.processes.groups import signal_group
 from hotbed.processes.reaper import describe_exit
 from hotbed.protocol.frames import Log, Scope
 from hotbed.protocol.text import load_foreign_json
-from hotbed.settings.harnesses import Outside
+from hotbed.settings.harnesses import OutsideHarness
 
 T = TypeVar("T")
 LINE_LIMIT = 64 << 20
@@ -34,7 +34,7 @@ class Refusal(HotbedError):
 
 
 class Program:
-    def __init__(self, outside: Outside, scope: Scope, uplink: Uplink) -> None:
+    def __init__(self, outside: OutsideHarness, scope: Scope, uplink: Uplink) -> None:
         self.name = outside.name
         self.pid = 0
         self.on_message: Callable[[Envelope], None] = lambda _: None  # requests and notifications

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cache.log import read_header
-from harness_host.outside.redaction import DeltaRedactor
+from harness_host.acp.redaction import DeltaRedactor
 from hotbed.errors import HotbedError
 from hotbed.scripted import ScriptedModel
 from hotbed.settings.config import config_digest, parse_config

@@ -6,11 +6,11 @@ from pathlib import Path
 from time import monotonic_ns
 from typing import Any, NoReturn
 
-from harness_host.outside.handover import handover
-from harness_host.outside.leave import approval_for, option_for
-from harness_host.outside.messages import PermissionRequest, Stopped
-from harness_host.outside.narration import AgentCall, Narration
-from harness_host.outside.session import CANCELLED, Session
+from harness_host.acp.handover import handover
+from harness_host.acp.leave import approval_for, option_for
+from harness_host.acp.messages import PermissionRequest, Stopped
+from harness_host.acp.narration import AgentCall, Narration
+from harness_host.acp.session import CANCELLED, Session
 from harness_host.processes import ToolProcesses
 from harness_host.reporter import Reporter
 from harness_host.tools.base import ToolContext, ToolError

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from harness_host.outside.leave import CHANGES
-from harness_host.outside.messages import CallUpdate, Chunk, Tokens, TokensUsed
-from harness_host.outside.redaction import DeltaRedactor, redacted
+from harness_host.acp.leave import CHANGES
+from harness_host.acp.messages import CallUpdate, Chunk, Tokens, TokensUsed
+from harness_host.acp.redaction import DeltaRedactor, redacted
 from harness_host.reporter import Reporter
 from harness_host.tools.base import ToolContext
 from harness_host.tools.output import OutputBudget

@@ -34,7 +34,7 @@ def outside_profile(
     return Profile(
         structs.replace(settings, model="", fast_model="", fallback_model=""),
         Endpoint("harness", settings.harness, "openai", "", 0),  # only a label: the agent has its own model
-        outside=harnesses.outside_for(settings.harness, config.harnesses, plain, keys),
+        harness=harnesses.outside_for(settings.harness, config.harnesses, plain, keys),
     )
 
 

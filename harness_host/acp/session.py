@@ -7,9 +7,9 @@ from time import monotonic_ns
 import msgspec
 
 import hotbed
-from harness_host.outside import messages
-from harness_host.outside.messages import Capabilities, Envelope, Notice, PermissionRequest
-from harness_host.outside.program import Program, Refusal
+from harness_host.acp import messages
+from harness_host.acp.messages import Capabilities, Envelope, Notice, PermissionRequest
+from harness_host.acp.program import Program, Refusal
 from harness_host.processes import ToolProcesses
 from harness_host.uplink import Uplink
 from hotbed.errors import HotbedError
@@ -25,8 +25,8 @@ _GREETING = {
 
 class Session:
     def __init__(self, load: Load, uplink: Uplink, processes: ToolProcesses, *, aside: bool = False) -> None:
-        assert load.scope.profile.outside is not None
-        self.load, self._outside = load, load.scope.profile.outside
+        assert load.scope.profile.harness is not None
+        self.load, self._outside = load, load.scope.profile.harness
         self.program = Program(self._outside, load.scope, uplink)
         self.program.on_message = self._on_message
         self.id = ""

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from harness_host.outside.session import Session
-from harness_host.outside.turn import Turn
+from harness_host.acp.session import Session
+from harness_host.acp.turn import Turn
 from harness_host.processes import ToolProcesses
 from harness_host.uplink import Uplink
 from hotbed.protocol.frames import Answer, Cancel, Load, Ready, Reconnect, Start, ToHarness

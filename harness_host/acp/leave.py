@@ -1,6 +1,6 @@
 """Hotbed's permission modes, applied to the calls that an agent asks about."""
 
-from harness_host.outside.messages import CallUpdate, Option
+from harness_host.acp.messages import CallUpdate, Option
 from harness_host.tools.access import Access
 from harness_host.tools.base import ToolContext, ToolError
 
