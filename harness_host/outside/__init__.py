@@ -1,0 +1,1 @@
+"""Tools from MCP servers and Composio, which the harness calls through the sidecar."""

@@ -1,0 +1,137 @@
+"""The messages to and from the MCP sidecar: the supervisor's on its control channel, a harness's on the socket."""
+
+from typing import Any, Literal
+
+from msgspec import Raw, Struct, field
+
+from hotbed.protocol.frames import Frame, Log, Ready, Reaped, Spawned
+from hotbed.protocol.records import Content
+from hotbed.protocol.tool_spec import ToolSpec
+from hotbed.settings.sources import Source
+
+TOKEN_BYTES = 64  # a harness's first line
+START_TIMEOUT_S = 120.0  # `npx` may have to download the server
+LIST_TIMEOUT_S = 60.0
+UNKNOWN_OUTCOME = "Its effects are unknown, and it was not sent again. Check them before you repeat it."
+
+State = Literal["starting", "ready", "stopped", "failed"]
+Task = Literal["check", "login", "connect", "finish", "disconnect", "accounts"]
+
+
+class Health(Struct):
+    name: str
+    state: State | Literal["invalid", "disabled"]
+    transport: str = ""
+    origin: str = ""
+    workspace: str = ""
+    tools: int | None = None
+    protocol: str = ""
+    pid: int | None = None
+    error: str = ""
+
+
+# From the supervisor.
+
+
+class Configure(Frame):
+    token: str
+    state_folder: str
+    config_folder: str
+
+
+class Want(Frame):
+    """A turn may soon use this source."""
+
+    source: Source
+
+
+class Retire(Frame):
+    """Its entry was edited or removed."""
+
+    key: str
+
+
+class Errand(Frame):
+    ticket: int
+    task: Task
+    key: str
+    argument: str = ""
+
+
+ToSidecar = Configure | Want | Retire | Errand
+
+
+# To the supervisor.
+
+
+class Changed(Frame):
+    """Reading that catalogue would now give something else."""
+
+    key: str
+
+
+class Report(Frame):
+    servers: list[Health]
+    counters: dict[str, int]
+
+
+class Done(Frame):
+    ticket: int
+    document: dict[str, Any] = field(default_factory=dict)
+    error: str = ""
+
+
+FromSidecar = Ready | Changed | Report | Done | Spawned | Reaped | Log
+
+
+# From a harness.
+
+
+class Request(Frame, kw_only=True):
+    ticket: int = 0
+
+
+class Fetch(Request):
+    key: str
+    wait_s: float
+    patient: bool  # the wait counts from now, and not from when the server was started
+
+
+class Invoke(Request):
+    key: str
+    tool: str
+    digest: str  # of the definition that the model saw
+    arguments: Raw
+    timeout_s: float
+
+
+class Abandon(Request):
+    pass
+
+
+FromHarness = Fetch | Invoke | Abandon
+
+
+# To a harness.
+
+
+class Listed(Request):
+    tools: tuple[ToolSpec, ...]
+
+
+class Returned(Request):
+    content: Content
+    failed: bool = False
+
+
+class Redefined(Request):
+    """The call was not made."""
+
+    tool: ToolSpec | None  # None if it is gone
+
+
+class Unavailable(Request):
+    reason: str
+
+
+ToCaller = Listed | Returned | Redefined | Unavailable

@@ -1,0 +1,62 @@
+"""Where outside tools come from: an MCP server, or Composio."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Transport = Literal["stdio", "http", "sse", "composio"]
+
+
+class Rules(Struct, frozen=True, omit_defaults=True):
+    """All that a turn knows of a source. Tools are named by glob patterns."""
+
+    name: str
+    key: str  # of its catalogue and its connection
+    required: bool = False
+    timeout_s: float = 0
+    pinned: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    disabled: tuple[str, ...] = ()
+
+
+class Outside(Struct, frozen=True):
+    token: str  # opens the sidecar's socket; it is never in a file, an argument or a variable
+    sources: tuple[Rules, ...]
+
+    def __repr__(self) -> str:
+        return f"Outside({self.sources})"
+
+
+class Address(Struct, frozen=True, omit_defaults=True):
+    """What makes a server the one that it is. Its fingerprint is a digest of this."""
+
+    transport: Transport
+    command: tuple[str, ...] = ()
+    cwd: str = ""
+    env: dict[str, str] = {}
+    url: str = ""
+    headers: dict[str, str] = {}
+    proxy: str = ""
+    ca_file: str = ""
+    ca_dir: str = ""
+    user: str = ""  # Composio's
+
+    def __repr__(self) -> str:
+        return f"Address({self.transport})"  # never a credential
+
+
+class Source(Struct, frozen=True):
+    """For the sidecar alone."""
+
+    rules: Rules
+    address: Address
+    fingerprint: str
+    workspace: str
+    origin: str  # the file that declares it
+    declaration: str  # a digest of its entry there, before variables are filled in
+    secrets: tuple[str, ...]
+    ttl_s: float  # 0 with the cache off
+    idle_s: float
+
+    def __repr__(self) -> str:
+        return f"Source({self.rules.name})"

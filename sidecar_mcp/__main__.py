@@ -1,0 +1,30 @@
+"""The supervisor starts this with a build id and three descriptors: control, listener and lifeline."""
+
+import os
+import socket
+import sys
+import traceback
+
+from hotbed.processes.lifetime import Lifetime, require_build
+
+
+def main() -> None:
+    require_build(sys.argv[1])
+    control, listener, lifeline = map(int, sys.argv[2:])
+    lifetime = Lifetime(lifeline, runs_tools=True)
+    os.environ["OTEL_SDK_DISABLED"] = "true"  # the MCP SDK's spans go nowhere, whatever is installed
+    try:
+        import uvloop
+
+        from sidecar_mcp.sidecar import serve
+
+        uvloop.new_event_loop().run_until_complete(
+            serve(socket.socket(fileno=control), socket.socket(fileno=listener))
+        )
+    except BaseException:
+        traceback.print_exc()
+        lifetime.exit(1)
+    lifetime.exit(0)
+
+
+main()

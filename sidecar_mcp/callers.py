@@ -1,0 +1,76 @@
+"""The socket on which harnesses fetch catalogues and call tools."""
+
+import asyncio
+import contextlib
+import hmac
+import socket
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from hotbed.protocol.channel import Channel
+from hotbed.protocol.sidecar import TOKEN_BYTES, Abandon, Fetch, FromHarness, Invoke, ToCaller, Unavailable
+from sidecar_mcp.server import Server
+from sidecar_mcp.surroundings import Surroundings
+
+_GREETING_S = 5.0
+_decode = msgspec.json.Decoder(FromHarness).decode
+Find = Callable[[str], Awaitable[Server | None]]
+
+
+async def accept_callers(listener: socket.socket, token: str, find: Find, around: Surroundings) -> None:
+    async def admit(sock: socket.socket) -> None:
+        if hmac.compare_digest(await _greeting(sock), f"{token}\n".encode()):
+            Caller(sock, find, around)
+        else:
+            sock.close()
+
+    listener.setblocking(False)
+    while True:
+        try:
+            around.start(admit((await asyncio.get_running_loop().sock_accept(listener))[0]))
+        except OSError:  # out of descriptors, for now
+            await asyncio.sleep(0.1)
+
+
+async def _greeting(sock: socket.socket) -> bytes:
+    """A sandboxed command may be able to reach the socket, so nothing more is read from a stranger."""
+    received, size = b"", TOKEN_BYTES + 1
+    with contextlib.suppress(OSError):
+        async with asyncio.timeout(_GREETING_S):
+            while len(received) < size:
+                if not (more := await asyncio.get_running_loop().sock_recv(sock, size - len(received))):
+                    break
+                received += more
+    return received
+
+
+class Caller:
+    def __init__(self, sock: socket.socket, find: Find, around: Surroundings) -> None:
+        self._find, self._around = find, around
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._channel = Channel(sock, self._receive, self._on_close)
+
+    def _receive(self, line: bytes) -> None:
+        request = _decode(line)
+        if not isinstance(request, Abandon):
+            self._tasks[request.ticket] = asyncio.create_task(self._answer(request))
+        elif task := self._tasks.pop(request.ticket, None):
+            task.cancel()
+
+    async def _answer(self, request: Fetch | Invoke) -> None:
+        answer: ToCaller
+        if (server := await self._find(request.key)) is None:
+            answer = Unavailable("its config has changed since this turn was sent")
+        elif isinstance(request, Fetch):
+            answer = await server.catalogue(request.wait_s, patient=request.patient)
+        else:
+            answer = await server.invoke(request)
+        answer.ticket = request.ticket
+        del self._tasks[request.ticket]
+        self._channel.send(answer)
+        self._channel.flush()
+
+    def _on_close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()

@@ -1,0 +1,65 @@
+"""What a server needs of a connection, whether to an MCP server or to Composio."""
+
+import asyncio
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import truststore
+
+from hotbed.protocol.sidecar import Returned
+from hotbed.protocol.tool_spec import ToolSpec
+from hotbed.settings.sources import Address, Source
+from sidecar_mcp.surroundings import Surroundings
+
+MESSAGE_LIMIT = 32 << 20
+
+
+class Problem(Exception):
+    """Something that a user should read."""
+
+
+class NotSent(Problem):
+    """The server is known not to have run the call."""
+
+
+class Connection(ABC):
+    def __init__(self, source: Source, around: Surroundings, on_list_changed: Callable[[], None]) -> None:
+        self.source, self.around, self.on_list_changed = source, around, on_list_changed
+        self.protocol = ""
+        self.pid: int | None = None
+        self.verified = False  # its tools were listed, and it would have heard of a change since
+        self.usable = True
+        self.calls = 0
+        self.opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._released = asyncio.Event()
+
+    def drop(self) -> None:
+        """It takes no more calls, and closes after those that it has."""
+        self.usable = False
+        if not self.calls:
+            self._released.set()
+
+    async def hold_open(self) -> None:
+        self.opened.set_result(None)
+        await self._released.wait()
+
+    @abstractmethod
+    async def live(self) -> None:
+        """Connect, `hold_open`, and clean up, all in the one task that the SDKs require."""
+
+    @abstractmethod
+    async def list_tools(self) -> tuple[ToolSpec, ...]: ...
+
+    @abstractmethod
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Returned:
+        """Any exception but NotSent leaves the outcome unknown."""
+
+
+def http_options(address: Address) -> dict[str, Any]:
+    """The caller's proxy and certificates, and not those of the shell that started the daemon."""
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if address.ca_file or address.ca_dir:
+        context.load_verify_locations(address.ca_file or None, address.ca_dir or None)
+    return {"verify": context, "proxy": address.proxy or None, "trust_env": False}

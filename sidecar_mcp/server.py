@@ -1,0 +1,260 @@
+"""One source in one workspace: its catalogue, its calls, and when it starts, refreshes and stops."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from hotbed.protocol import sidecar
+from hotbed.protocol.records import Text
+from hotbed.protocol.sidecar import Changed, Health, Listed, Redefined, Returned, ToCaller, Unavailable
+from hotbed.protocol.tool_spec import ToolSpec
+from hotbed.settings.sources import Source
+from sidecar_mcp.connection import Connection, NotSent, Problem
+from sidecar_mcp.dialler import Dialler
+from sidecar_mcp.surroundings import Surroundings
+
+KEPT_FRESH_S = 4 * 3600  # after its last use
+_REFRESH_AT = 0.75  # of a catalogue's life
+_FETCH_ROUNDS = 3
+_LEAST_PAUSE_S = 0.25  # between fetches that nobody waits for
+_FIRST_RETRY_S, _LAST_RETRY_S = 5.0, 300.0
+
+
+class Server:
+    def __init__(self, source: Source, around: Surroundings) -> None:
+        self.source, self._around = source, around
+        self.dialler = Dialler(source, around, self.invalidate)
+        self.retired = False
+        self._loop = asyncio.get_running_loop()
+        self._tools: dict[str, ToolSpec] | None = None
+        self._fetching: asyncio.Task[Connection] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._error, self._failures, self._invalidations, self._users = "", 0, 0, 0
+        # By the wall clock, as the cache goes, so that a laptop's sleep counts.
+        self._used_at, self._began_at, self._fetched_at, self._due_at = time.time(), 0.0, 0.0, 0.0
+
+    @property
+    def forgettable(self) -> bool:
+        return self.retired and not self._users and time.time() - self._used_at > KEPT_FRESH_S
+
+    def want(self, source: Source) -> None:
+        if source.ttl_s != self.source.ttl_s:
+            self._due_at = 0
+        self.source, self.retired, self._used_at = source, False, time.time()
+        if not self._error and not self.dialler.current:
+            self._fetch()
+        self._tend()
+
+    def retire(self) -> None:
+        """A turn that is under way may still call it, as it keeps all of its settings."""
+        self.retired = True
+        self.invalidate()
+
+    def invalidate(self) -> None:
+        """The one path for every change: a notice, an edit, a login, a connect or a disconnect."""
+        self._invalidations += 1
+        self._tools, self._error, self._failures = None, "", 0
+        self._due_at = self._began_at + _LEAST_PAUSE_S
+        invalidate(self.source.rules.key, self._around)
+        self._tend()
+
+    async def catalogue(self, wait_s: float, *, patient: bool) -> Listed | Unavailable:
+        """For a turn that found none in the cache."""
+        self._around.counters["turn_waits"] += 1
+        self._around.on_change()
+        if self._error and not patient:
+            return Unavailable(self._error)
+        if self._tools is None or not 0 <= time.time() - self._fetched_at < self.source.ttl_s:
+            fetching = self._fetch()
+            left_s = wait_s if patient else self._began_at + wait_s - time.time()
+            await asyncio.wait([fetching], timeout=max(left_s, 0))
+            if not fetching.done():
+                return Unavailable("it is still starting, or has yet to list its tools")
+            if self._error:
+                return Unavailable(self._error)
+        elif self._cached() is None:  # someone has damaged or removed the file
+            self._fetch()
+        return Unavailable("it was stopped") if self._tools is None else Listed(tuple(self._tools.values()))
+
+    async def check(self) -> None:
+        """Lists its tools now. `health` has the outcome."""
+        with self.in_use():
+            await asyncio.wait([self._fetch()])
+
+    async def invoke(self, request: sidecar.Invoke) -> ToCaller:
+        with self.in_use():
+            try:
+                return await self._invoke(request)
+            except NotSent:  # on a connection that turned out to be dead
+                try:
+                    return await self._invoke(request)
+                except NotSent as error:
+                    return Unavailable(str(error))
+
+    def health(self) -> Health:
+        source, connection = self.source, self.dialler.current
+        state: sidecar.State = "ready" if connection and self._tools is not None else "stopped"
+        if self._error or (state == "stopped" and self._is_fetching):
+            state = "failed" if self._error else "starting"
+        health = Health(source.rules.name, state, source.address.transport, source.origin, source.workspace)
+        health.tools, health.error = None if self._tools is None else len(self._tools), self._error
+        if connection:
+            health.protocol, health.pid = connection.protocol, connection.pid
+        return health
+
+    def stop(self) -> None:
+        if self._fetching is not None:
+            self._fetching.cancel()
+        self.dialler.hang_up()
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            self._used_at = time.time()
+            self._loop.call_soon(self._tend)
+
+    async def _invoke(self, request: sidecar.Invoke) -> ToCaller:
+        connection = self.dialler.current
+        if connection is None or not connection.verified or self._tools is None:
+            await asyncio.wait([fetching := self._fetch()])  # which cancelling this call leaves running
+            if fetching.cancelled() or fetching.exception() or self._tools is None:
+                return Unavailable(self._error or "it was stopped")
+            connection = fetching.result()
+        if not connection.usable:
+            raise NotSent("it closed the connection")
+        tool = self._tools.get(request.tool)
+        if tool is None or tool.digest != request.digest:
+            return Redefined(tool)
+        return await self._call(connection, request)
+
+    async def _call(self, connection: Connection, request: sidecar.Invoke) -> Returned:
+        self._around.counters["calls"] += 1
+        self._around.on_change()
+        connection.calls += 1
+        try:
+            async with asyncio.timeout(request.timeout_s):
+                return await connection.call(request.tool, msgspec.json.decode(request.arguments))
+        except NotSent:
+            raise
+        except Exception as error:
+            late = isinstance(error, TimeoutError)
+            reason = f"no answer came in {request.timeout_s:g} s" if late else self._around.explain(error)
+            return Returned(
+                (Text(f"The call failed: {reason.rstrip('.')}. {sidecar.UNKNOWN_OUTCOME}"),), True
+            )
+        finally:
+            connection.calls -= 1
+            if not connection.usable:
+                connection.drop()
+
+    @property
+    def _is_fetching(self) -> bool:
+        return self._fetching is not None and not self._fetching.done()
+
+    def _fetch(self) -> asyncio.Task[Connection]:
+        if self._fetching is None or self._fetching.done():
+            self._began_at = time.time()
+            self._fetching = self._around.start(self._fetch_or_fail())
+            self._fetching.add_done_callback(lambda _: self._tend())
+            self._around.on_change()
+        return self._fetching
+
+    async def _fetch_or_fail(self) -> Connection:
+        """A failure leaves the cache as it was."""
+        self._around.counters["fetches"] += 1
+        try:
+            connection = await self._list_and_store()
+        except Exception as error:
+            self._around.counters["fetch_failures"] += 1
+            self._error, self._failures = self._around.explain(error), self._failures + 1
+            self._due_at = time.time() + min(_FIRST_RETRY_S * 2 ** min(self._failures - 1, 16), _LAST_RETRY_S)
+            self._around.log("mcp_server_failed", self.source.rules.name, self._error)
+            raise
+        finally:
+            self._around.on_change()
+        self._error, self._failures, self._fetched_at = "", 0, time.time()
+        self._due_at = self._fetched_at + max(self.source.ttl_s * _REFRESH_AT or math.inf, _LEAST_PAUSE_S)
+        return connection
+
+    async def _list_and_store(self) -> Connection:
+        """A list that an invalidation overtook is fetched again, and in the end used without being cached."""
+        for _ in range(_FETCH_ROUNDS):
+            connection = await self.dialler.connection()
+            invalidations, epoch = self._invalidations, await self._begin()
+            connection.verified, self._tools = True, None
+            try:
+                async with asyncio.timeout(sidecar.LIST_TIMEOUT_S):
+                    tools = await connection.list_tools()
+            except TimeoutError:
+                connection.drop()
+                raise Problem(f"it did not list its tools within {sidecar.LIST_TIMEOUT_S:.0f} s") from None
+            if await self._store(epoch, msgspec.json.encode(tools)) and invalidations == self._invalidations:
+                break
+        self._tools = {tool.name: tool for tool in tools}
+        return connection
+
+    async def _begin(self) -> str | None:
+        with contextlib.suppress(OSError):
+            if self.source.ttl_s and not self.retired:
+                return await asyncio.to_thread(self._around.cache.begin, self.source.rules.key)
+        return None
+
+    async def _store(self, epoch: str | None, content: bytes) -> bool:
+        """False if the entry was invalidated meanwhile. Tools work on where the cache cannot be written."""
+        key, before = self.source.rules.key, self._cached()
+        try:
+            if epoch is not None and not await asyncio.to_thread(
+                self._around.cache.store, key, epoch, content
+            ):
+                return False
+        except OSError as error:
+            self._around.log("mcp_catalogue_not_cached", self.source.rules.name, str(error))
+            epoch = None
+        if before == content:
+            self._around.counters["unchanged_fetches"] += 1
+        elif epoch is not None:
+            self._around.send(Changed(key))
+        elif before is not None:
+            invalidate(key, self._around)
+        return True
+
+    def _cached(self) -> bytes | None:
+        return self._around.cache.read(self.source.rules.key, self.source.ttl_s or math.inf).content
+
+    def _tend(self) -> None:
+        """Does what is due, and sets the timer for what is next."""
+        if self._timer is not None:
+            self._timer.cancel()
+        now, wakings = time.time(), []
+        if self._is_fetching and not self.retired:
+            return
+        if not self.retired and now - self._used_at < (self.source.idle_s if self._error else KEPT_FRESH_S):
+            if now >= self._due_at:
+                self._fetch()
+                return
+            wakings.append(self._due_at)
+        if not self._users:
+            if self.retired or now >= (idle_at := self._used_at + self.source.idle_s):
+                self.stop()
+            else:
+                wakings.append(idle_at)
+        if wakings:  # timers stand still while a laptop sleeps, so look at the clock now and then
+            self._timer = self._loop.call_later(min(min(wakings) - now + 0.002, 60), self._tend)
+
+
+def invalidate(key: str, around: Surroundings) -> None:
+    around.counters["invalidations"] += 1
+    try:
+        around.cache.invalidate(key)
+    except OSError as error:
+        around.log("mcp_catalogue_not_removed", "", str(error))
+    around.send(Changed(key))
+    around.on_change()

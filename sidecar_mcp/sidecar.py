@@ -1,0 +1,104 @@
+"""The sidecar's life: take sources from the supervisor, serve harnesses, and stop every server at the end."""
+
+import asyncio
+import contextlib
+import gc
+import socket
+
+import msgspec
+
+from hotbed.processes.reaper import adopt_orphans
+from hotbed.protocol.channel import Channel
+from hotbed.protocol.frames import Ready
+from hotbed.protocol.sidecar import Configure, Done, Errand, Report, Retire, ToSidecar, Want
+from hotbed.settings.home import Home
+from hotbed.settings.sources import Source
+from sidecar_mcp.callers import accept_callers
+from sidecar_mcp.errands import Errands
+from sidecar_mcp.server import Server, invalidate
+from sidecar_mcp.surroundings import Surroundings
+
+_decode = msgspec.json.Decoder(ToSidecar).decode
+_REPORT_AFTER_S = 0.05
+_WANT_WAIT_S = 2.0  # a harness's request may overtake the supervisor's word of its source
+_CLOSING_S = 3.0
+_PRUNE_AFTER_S = 30 * 86_400
+
+
+async def serve(control: socket.socket, listener: socket.socket) -> None:
+    adopt_orphans()  # so that what a server detaches is neither lost nor taken for a dead runner's
+    await Sidecar(control, listener).run()
+
+
+class Sidecar:
+    def __init__(self, control: socket.socket, listener: socket.socket) -> None:
+        self._listener = listener
+        self._servers: dict[str, Server] = {}
+        self._stopping, self._wanted = asyncio.Event(), asyncio.Event()
+        self._reporting: asyncio.TimerHandle | None = None
+        self._supervisor = Channel(control, self._receive, self._stopping.set)
+
+    async def run(self) -> None:
+        await self._stopping.wait()
+        for server in self._servers.values():
+            server.retired = True  # without invalidating: the next daemon starts from these catalogues
+            server.stop()
+        if lives := [life for server in self._servers.values() for life in server.dialler.lives]:
+            await asyncio.wait(lives, timeout=_CLOSING_S)
+
+    def _receive(self, line: bytes) -> None:
+        match frame := _decode(line):
+            case Configure():
+                self._configure(frame)
+            case Want():
+                self._want(frame.source)
+            case Retire() if frame.key in self._servers:
+                self._servers[frame.key].retire()
+            case Retire():
+                invalidate(frame.key, self._around)
+            case Errand():
+                self._around.start(self._run_errand(frame))
+
+    def _configure(self, frame: Configure) -> None:
+        home = Home(frame.state_folder, frame.config_folder)
+        self._around = around = Surroundings(home, self._supervisor.send, self._report_soon)
+        self._errands = Errands(self._servers, around)
+        around.start(accept_callers(self._listener, frame.token, self._find, around))
+        around.start(asyncio.to_thread(around.cache.prune, _PRUNE_AFTER_S))
+        gc.freeze()
+        self._supervisor.send(Ready())
+        self._report_soon()
+
+    def _want(self, source: Source) -> None:
+        if (key := source.rules.key) not in self._servers:
+            for old in [old for old, server in self._servers.items() if server.forgettable]:
+                del self._servers[old]
+            self._around.conceal(source)
+            self._servers[key] = Server(source, self._around)
+            self._wanted.set()
+            self._wanted = asyncio.Event()
+        self._servers[key].want(source)
+
+    async def _find(self, key: str) -> Server | None:
+        if key not in self._servers:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_WANT_WAIT_S):
+                    while key not in self._servers:
+                        await self._wanted.wait()
+        return self._servers.get(key)
+
+    async def _run_errand(self, errand: Errand) -> None:
+        try:
+            done = Done(errand.ticket, await self._errands.run(errand))
+        except Exception as error:
+            done = Done(errand.ticket, error=self._around.explain(error))
+        self._supervisor.send(done)
+
+    def _report_soon(self) -> None:
+        if self._reporting is None:
+            self._reporting = asyncio.get_running_loop().call_later(_REPORT_AFTER_S, self._report)
+
+    def _report(self) -> None:
+        self._reporting = None
+        servers = [server.health() for server in self._servers.values() if not server.retired]
+        self._supervisor.send(Report(servers, self._around.counters))

@@ -1,0 +1,207 @@
+"""A server's process as a transport for the SDK.
+
+The SDK's own keeps the pid to itself, puts no bound on a line, and leaves what the server started running.
+"""
+
+import asyncio
+import contextlib
+import math
+import os
+import re
+import signal
+from collections.abc import AsyncIterator, Callable
+from typing import Any, Self
+
+import anyio
+import psutil
+from mcp.shared.message import SessionMessage
+from mcp_types import INTERNAL_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
+
+from hotbed.processes.groups import kill_tree, signal_group
+from hotbed.processes.reaper import describe_exit
+from hotbed.protocol.frames import Reaped, Spawned
+from hotbed.protocol.text import load_foreign_json
+from hotbed.settings.sources import Source
+from sidecar_mcp.connection import MESSAGE_LIMIT, Problem
+from sidecar_mcp.surroundings import Surroundings
+
+_PATIENCE_S = 1.0  # after its stdin closes, and again after SIGTERM
+_LAST_WORDS_S = 0.1
+_STDERR_LINE_BYTES = 1 << 16
+_STDERR_PAUSE_S = 0.002  # between reads, so that a flood cannot take over the event loop
+_EDGE_BYTES = 200
+# SDKs put a response's id first or last.
+_ID = re.compile(rb'^\{(?:\s*"jsonrpc":\s*"2.0",)?\s*"id":\s*(\d+)|"id":\s*(\d+)\s*\}\s*$')
+
+
+class _Lines(asyncio.Protocol):
+    """Of a line past the limit, only the two ends are kept."""
+
+    def __init__(self, limit: int, on_line: Callable[[bytes, bool], None], pause_s: float = 0) -> None:
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._limit, self._on_line, self._pause_s = limit, on_line, pause_s
+        self._partial, self._whole = bytearray(), True
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        *lines, rest = data.split(b"\n")
+        for line in lines:
+            self._add(line)
+            self._emit()
+        self._add(rest)
+        if self._pause_s:
+            self._transport.pause_reading()
+            self.ended.get_loop().call_later(self._pause_s, self._transport.resume_reading)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._emit()
+        self.ended.set_result(None)
+
+    def _add(self, piece: bytes) -> None:
+        self._partial += piece
+        if len(self._partial) > self._limit:
+            self._whole = False
+            del self._partial[_EDGE_BYTES:-_EDGE_BYTES]
+
+    def _emit(self) -> None:
+        line, whole = bytes(self._partial), self._whole
+        self._partial, self._whole = bytearray(), True
+        if line.strip():
+            self._on_line(line, whole)
+
+
+class _Stdin:
+    def __init__(self, pipe: asyncio.WriteTransport) -> None:
+        self._pipe = pipe
+
+    async def send(self, item: SessionMessage, /) -> None:
+        if self._pipe.is_closing():
+            raise anyio.BrokenResourceError
+        self._pipe.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+    async def aclose(self) -> None:
+        self._pipe.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class ServerProcess:
+    def __init__(self, source: Source, around: Surroundings, on_end: Callable[[], None]) -> None:
+        self.pid: int | None = None
+        self.died = False  # of its own accord
+        self._name, self._address, self._around, self._on_end = (
+            source.rules.name,
+            source.address,
+            around,
+            on_end,
+        )
+        self._inbox, self._messages = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
+        self._complaints: list[str] = []
+        self._stopping = False
+
+    def obituary(self) -> str:
+        how = describe_exit(self._exited.result() if self._exited.done() else None)
+        said = self._around.redact(" ".join(self._complaints))
+        return f"its process {how}" + (f", saying: {said}" if said else "")
+
+    @contextlib.asynccontextmanager
+    async def transport(self) -> AsyncIterator[tuple[Any, Any]]:
+        loop = asyncio.get_running_loop()
+        stdin, stdout, stderr = self._spawn()
+        output = _Lines(MESSAGE_LIMIT, self._on_output)
+        errors = _Lines(_STDERR_LINE_BYTES, self._on_complaint, _STDERR_PAUSE_S)
+        with contextlib.ExitStack() as pipes:
+            try:
+                writer, _ = await loop.connect_write_pipe(asyncio.Protocol, stdin)
+                pipes.callback(writer.abort)
+                pipes.callback((await loop.connect_read_pipe(lambda: output, stdout))[0].close)
+                pipes.callback((await loop.connect_read_pipe(lambda: errors, stderr))[0].close)
+                output.ended.add_done_callback(lambda _: self._end())
+                # A child of the server may keep its stdout open.
+                self._exited.add_done_callback(lambda _: loop.call_later(_LAST_WORDS_S, self._end))
+                yield self._messages, _Stdin(writer)
+            finally:
+                self._stopping = True
+                with anyio.CancelScope(shield=True):
+                    await self._stop(pipes, errors)
+
+    def _spawn(self) -> tuple[Any, Any, Any]:
+        address = self._address
+        (its_in, stdin), (stdout, its_out), (stderr, its_err) = os.pipe(), os.pipe(), os.pipe()
+        try:
+            self.pid, self._exited = self._around.reaper.spawn(
+                address.command,
+                cwd=address.cwd,
+                env=address.env,
+                stdin=its_in,
+                stdout=its_out,
+                stderr=its_err,
+            )
+        except OSError as error:
+            for descriptor in (stdin, stdout, stderr):
+                os.close(descriptor)
+            raise Problem(f"it cannot be started: {error.filename}: {error.strerror}") from None
+        finally:
+            for descriptor in (its_in, its_out, its_err):
+                os.close(descriptor)
+        self._around.send(Spawned(self.pid))
+        return open(stdin, "wb", 0), open(stdout, "rb", 0), open(stderr, "rb", 0)
+
+    async def _stop(self, pipes: contextlib.ExitStack, errors: _Lines) -> None:
+        assert self.pid is not None
+        family: list[psutil.Process] = []
+        with contextlib.suppress(psutil.Error):
+            family = [] if self._exited.done() else psutil.Process(self.pid).children(recursive=True)
+        try:
+            if self.died:
+                await asyncio.wait([errors.ended], timeout=_LAST_WORDS_S)
+            pipes.close()
+            if not (await asyncio.wait([self._exited], timeout=_PATIENCE_S))[0]:
+                signal_group(self.pid, signal.SIGTERM)
+                await asyncio.wait([self._exited], timeout=_PATIENCE_S)
+        finally:
+            signal_group(self.pid)
+            for process in family:
+                kill_tree(process)
+            self._around.send(Reaped(self.pid))
+
+    def _end(self) -> None:
+        self.died = self.died or not self._stopping
+        self._inbox.close()
+        self._on_end()
+
+    def _on_output(self, line: bytes, whole: bool) -> None:
+        if not whole:
+            self._refuse(line)
+            return
+        noise, brace, rest = (text := line.decode(errors="replace")).partition("{")
+        try:
+            self._deliver(
+                jsonrpc_message_adapter.validate_python(load_foreign_json(brace + rest), by_name=False)
+            )
+        except ValueError:
+            noise = text
+        if noise.strip():
+            self._around.log("mcp_stdout_skipped", self._name, noise)
+
+    def _refuse(self, ends: bytes) -> None:
+        problem = f"The server sent a message over the limit of {MESSAGE_LIMIT} bytes."
+        self._around.log("mcp_stdout_skipped", self._name, problem)
+        if found := _ID.search(ends):
+            error = ErrorData(code=INTERNAL_ERROR, message=problem)
+            self._deliver(JSONRPCError(jsonrpc="2.0", id=int(found[1] or found[2]), error=error))
+
+    def _deliver(self, message: Any) -> None:
+        with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+            self._inbox.send_nowait(SessionMessage(message))
+
+    def _on_complaint(self, line: bytes, whole: bool) -> None:
+        text = line.decode(errors="replace").strip() if whole else "(a very long line)"
+        self._complaints = [*self._complaints[-4:], text]
+        self._around.log("mcp_stderr", self._name, text)

@@ -1,0 +1,92 @@
+"""What every part of the sidecar draws on: the way up to the supervisor, the cache and the log."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from cache.catalogue import Catalogues
+from hotbed.processes.reaper import Reaper
+from hotbed.protocol.frames import Frame, Log
+from hotbed.protocol.text import well_formed
+from hotbed.settings.home import Home
+from hotbed.settings.sources import Source
+
+T = TypeVar("T")
+_LINES_A_MINUTE = 100
+_LINE_CHARACTERS = 1_000
+_SHORTEST_SECRET = 4
+COUNTERS = (
+    "connects",
+    "calls",
+    "fetches",
+    "fetch_failures",
+    "unchanged_fetches",
+    "invalidations",
+    "turn_waits",
+)
+
+
+class Surroundings:
+    def __init__(self, home: Home, send: Callable[[Frame], None], on_change: Callable[[], None]) -> None:
+        self.home, self.send, self.on_change = home, send, on_change
+        self.cache = Catalogues(home.catalogues)
+        self.reaper = Reaper()
+        self.counters = Counter(dict.fromkeys(COUNTERS, 0))
+        self._secrets: list[str] = []
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._lines, self._minute = Counter[str](), 0
+        logging.basicConfig(handlers=[_FromLibraries(self)], level=logging.WARNING)
+
+    def conceal(self, source: Source) -> None:
+        """Stricter than a turn is with results: a short secret counts, and so does a whole URL."""
+        found = {text for text in (*source.secrets, source.address.url) if len(text) >= _SHORTEST_SECRET}
+        if not found.issubset(self._secrets):
+            self._secrets = sorted(found.union(self._secrets), key=len, reverse=True)
+
+    def redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return well_formed(text[:_LINE_CHARACTERS])
+
+    def explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = f" ({error.__cause__})" if error.__cause__ and str(error.__cause__) not in str(error) else ""
+        return self.redact(f"{str(error) or type(error).__name__}{cause}")
+
+    def log(self, event: str, server: str, text: str) -> None:
+        """At a bounded rate for each kind of line from each server."""
+        if (minute := int(time.monotonic() // 60)) != self._minute:
+            self._lines, self._minute = Counter(), minute
+        self._lines[stream := f"{event} {server}"] += 1
+        if (count := self._lines[stream]) <= _LINES_A_MINUTE:
+            text = self.redact(text) if count < _LINES_A_MINUTE else "(more is skipped for a minute)"
+            self.send(
+                Log("info" if event == "mcp_stderr" else "warning", event, {"server": server, "text": text})
+            )
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that outlives whoever waits for it, and may fail with nobody waiting."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()
+
+
+class _FromLibraries(logging.Handler):
+    def __init__(self, surroundings: Surroundings) -> None:
+        super().__init__()
+        self._surroundings, self._loop = surroundings, asyncio.get_running_loop()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._loop.call_soon_threadsafe(
+            self._surroundings.log, "mcp_library", record.name, record.getMessage()
+        )
