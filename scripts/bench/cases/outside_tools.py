@@ -1,0 +1,140 @@
+"""What MCP servers cost: the first token, a call, processes and prompt bytes."""
+
+import asyncio
+import json
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+from hotbed.scripted import Reply
+from scripts.bench import process_tree
+from scripts.bench.agent import Stopwatch
+from scripts.bench.cases.first_token import request_bytes, stages
+from scripts.bench.daemon import Daemon
+from scripts.bench.errors import require
+from scripts.bench.rig import Rig, started
+from scripts.bench.sampling import alternate, first_text
+from scripts.bench.scoreboard import Line, Row, better, figure, none_of, within
+
+_SERVER = [sys.executable, "-P", str(Path(__file__).parents[1] / "tool_server.py")]
+_NO_TELEMETRY = {"OTEL_SDK_DISABLED": "true"}
+_SERVERS, _TOOLS_EACH, _SESSIONS, _CALLS = 5, 100, 20, 50
+_SLOW_START_S = 3
+_TOOL, _ARGUMENTS = "get_issues", {"text": "hello"}
+
+
+def many_tools(rig: Rig) -> Iterator[Line]:
+    loaded, bare = _with_servers(rig, _SERVERS), started(rig.hotbed())
+    ours, control = alternate(rig.turns, first_text(loaded), first_text(bare))
+    yield within("First token, 5 servers, 500 tools, p50", median(ours), "none", median(control), times=1.2)
+    yield stages(loaded, rig.turns)
+
+
+def after_restart(rig: Rig) -> Iterator[Line]:
+    slow = ["sh", "-c", f"sleep {_SLOW_START_S}; exec {shlex.join(_SERVER)}"]
+    loaded, bare = _with_servers(rig, 1, slow), started(rig.hotbed())
+    bare.turn()
+
+    def restarted_ms(daemon: Daemon) -> float:
+        daemon.stop()
+        return started(daemon).turn().first_text_ms
+
+    rig.model.script(keep_bodies=True)
+    sides = (lambda: restarted_ms(bare)), (lambda: restarted_ms(loaded))
+    control, ours = alternate(min(rig.turns, 5), *sides, warm_up=0)
+    require(_TOOL.encode() in rig.model.served()[-1].body, "the server's tools were not offered")
+    waits = sum("mcp_connect" in line for line in loaded.ttft_lines()[-len(ours) :])
+    yield none_of("Waits for a 3 s server after a restart", waits)
+    yield f"first token {figure(median(ours))}, with no server {figure(median(control))}"
+
+
+def call_overhead(rig: Rig) -> Iterator[Line]:
+    """Hotbed's time runs from a call's `started` event to its `completed` one."""
+    os.environ.update(_NO_TELEMETRY)
+    daemon = _with_servers(rig, 1, pinned=[_TOOL])
+
+    def through_hotbed() -> list[float]:
+        rig.model.script([Reply(calls=[(f"mcp__s0__{_TOOL}", _ARGUMENTS)])] * _CALLS)
+        daemon.turn(in_new_session=True)
+        input_id = daemon.ttft_lines()[-1].partition(" input=")[2].split()[0]
+        stream = daemon.get(f"/v1/sessions/{daemon.session_id}/turns/{input_id}/events")
+        events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith(b"data:")]
+        times = [datetime.fromisoformat(e["timestamp"]) for e in events if e["event_type"] == "tool_call"]
+        require(len(times) == 2 * _CALLS, f"{len(times)} events for {_CALLS} calls")
+        return [
+            (end - start).total_seconds() * 1000 for start, end in zip(times[::2], times[1::2], strict=True)
+        ]
+
+    rounds = alternate(min(rig.turns, 5), through_hotbed, lambda: asyncio.run(_direct_calls_ms()), warm_up=1)
+    ours, theirs = (median(call for calls in side for call in calls) for side in rounds)
+    yield within("A tool call through the sidecar, p50", ours, "the SDK", theirs, times=1.5)
+
+
+def shared_servers(rig: Rig) -> Iterator[Line]:
+    daemon, seen = _with_servers(rig, _SERVERS, pinned=[_TOOL]), set[int]()
+    for _ in range(_SESSIONS):
+        rig.model.script([Reply(calls=[(f"mcp__s{n}__{_TOOL}", _ARGUMENTS) for n in range(_SERVERS)])])
+        daemon.turn(in_new_session=True)
+        seen |= {child.pid for child in psutil.Process(_sidecar(daemon)["pid"]).children()}
+    label = f"Server processes over {_SESSIONS} sessions"
+    yield Row(label, str(len(seen)), f"{_SERVERS} servers", "", "one each", len(seen) == _SERVERS)
+
+
+def definition_bytes(rig: Rig) -> Iterator[Line]:
+    """Hotbed never puts 500 tools inline, so the control is five times what one server's hundred take."""
+    base = request_bytes(rig, started(rig.hotbed()))
+    ours = _first_request_bytes(rig, _with_servers(rig, _SERVERS)) - base
+    inline = _first_request_bytes(rig, _with_servers(rig, 1, HB_MCP_INLINE_BYTES="1000000")) - base
+    yield better(
+        "Definitions of 500 tools", ours / 1000, "inline", _SERVERS * inline / 1000, times=10, unit="KB"
+    )
+
+
+def _with_servers(
+    rig: Rig, count: int, command: list[str] = _SERVER, pinned: list[str] | None = None, **settings: str
+) -> Daemon:
+    """After one turn, with every catalogue cached."""
+    daemon = rig.hotbed(**settings)
+    entry = {"command": command[0], "args": command[1:], "env": _NO_TELEMETRY, "required": True}
+    servers = {f"s{number}": entry | {"pinned": pinned or []} for number in range(count)}
+    os.makedirs(daemon.home.config)
+    Path(daemon.home.mcp_file).write_text(json.dumps({"mcpServers": servers}))
+    started(daemon).turn()
+    time.sleep(0.2)  # the status trails the sidecar
+    listed = [server["tools"] for server in _sidecar(daemon)["servers"]]
+    require(listed == [_TOOLS_EACH] * count, f"the servers did not load: {_sidecar(daemon)}")
+    process_tree.wait_until_idle(daemon.pid)
+    return daemon
+
+
+def _first_request_bytes(rig: Rig, daemon: Daemon) -> int:
+    daemon.session_id = ""
+    return request_bytes(rig, daemon)
+
+
+def _sidecar(daemon: Daemon) -> Any:
+    return json.loads(daemon.get("/v1/status"))["sidecar"]
+
+
+async def _direct_calls_ms() -> list[float]:
+    from mcp import Client, StdioServerParameters
+
+    times = []
+    async with Client(
+        StdioServerParameters(command=_SERVER[0], args=_SERVER[1:], env=_NO_TELEMETRY)
+    ) as client:
+        await client.list_tools()
+        for _ in range(2 * _CALLS):
+            stopwatch = Stopwatch()
+            result = await client.call_tool(_TOOL, _ARGUMENTS)
+            times.append(stopwatch.ms())
+            require(not result.is_error, f"the direct call failed: {result}")
+    return times[_CALLS:]  # Hotbed's server is warm too

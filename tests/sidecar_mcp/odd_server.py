@@ -1,0 +1,67 @@
+"""A server on an older revision that does what no SDK would let it. It lists `tools.json`, two to a page."""
+
+import json
+import os
+import sys
+import threading
+import time
+
+writing = threading.Lock()
+
+
+def send(**message):
+    with writing:
+        print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def hear(line):
+    with open("heard", "a") as file:
+        print(line, file=file)
+
+
+def wait_while(path):
+    while os.path.exists(path):
+        time.sleep(0.01)
+
+
+def call(arguments):
+    if arguments.get("die"):
+        os._exit(3)
+    if arguments.get("notify"):
+        send(method="notifications/tools/list_changed")
+    wait_while(arguments.get("wait_while", ""))
+    text = "x" * arguments["size"] if "size" in arguments else f"{os.getpid()} \ud83d {json.dumps(arguments)}"
+    return {
+        "content": [{"type": "text", "text": json.dumps(dict(os.environ)) if "env" in arguments else text}]
+    }
+
+
+def answer(method, params, id):
+    if method == "initialize":
+        wait_while("hold-start")
+        info = {"name": "odd", "version": "1"}
+        send(
+            id=id, result={"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}, "serverInfo": info}
+        )
+    elif method == "tools/list":
+        with open("tools.json") as file:
+            tools, at = json.load(file), int(params.get("cursor", 0))
+        wait_while("hold-list")
+        size = 2 if len(tools) < 20 else 200
+        more = {"nextCursor": str(at + size)} if at + size < len(tools) else {}
+        send(id=id, result={"tools": tools[at : at + size], **more})
+    elif method == "tools/call":
+        send(id=id, result=call(params.get("arguments", {})))
+    else:
+        send(id=id, error={"code": -32601, "message": "Method not found"})
+
+
+hear("start")
+print("my token is", os.environ.get("MY_TOKEN"), file=sys.stderr, flush=True)
+for request in map(json.loads, sys.stdin):
+    method, params = request["method"], request.get("params") or {}
+    hear(f"{method} {params.get('name', '')}".strip())
+    if method == "server/discover" and "--exit-on-discover" in sys.argv:
+        sys.exit(1)
+    if "id" in request:
+        threading.Thread(target=answer, args=(method, params, request["id"]), daemon=True).start()

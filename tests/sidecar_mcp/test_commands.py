@@ -1,0 +1,138 @@
+import json
+import re
+import socket
+import subprocess
+import threading
+import urllib.parse
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from hotbed.scripted import Reply
+from tests.rig import HOTBED, alive, eventually
+from tests.sidecar_mcp.project import Project, odd, on_sdk, tool
+
+
+def test_servers_are_added_listed_used_and_removed_without_a_restart(project):
+    project.offer(tool("t"))
+    cli, entry = project.daemon.cli, odd()
+    assert "mine: ready, 1 tools" in cli("mcp", "add", "mine", "--", entry["command"], *entry["args"]).stdout
+    assert cli("mcp", "add", "mine", "--", "true").returncode == 2
+    (listed,) = json.loads(cli("mcp", "list", "--json").stdout)["servers"]
+    project.model.say(Reply(calls=[("mcp__mine__t", {})]), "Done.")
+    assert cli("run", "go").stdout == "Done.\n"
+    assert project.model.requests[-1].tool_results[0].startswith(str(listed["pid"]))
+    assert cli("mcp", "remove", "mine").returncode == 0
+    eventually(lambda: not alive(listed["pid"]))
+    project.turn()
+    assert not project.offered()
+
+
+def test_a_remote_server_takes_a_header_or_a_login(project):
+    entry = on_sdk()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url, descriptor = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", listener.fileno()
+        server = subprocess.Popen([entry["command"], *entry["args"], str(descriptor)], pass_fds=[descriptor])
+    try:
+        keyed = {"serverUrl": url, "headers": {"Authorization": "Bearer ${T:-granted-0123456789}"}}
+        project.configure(keyed=keyed, far={"url": url})
+        turn = project.turn(("mcp__keyed__add", {"a": 1, "b": 1}))
+        assert turn.results[0]["result"] == "2"
+        assert "hotbed mcp login far" in turn.payloads("mcp_server_unavailable")[0]["message"]
+        options = {"env": project.daemon.env, "cwd": project.folder, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([*HOTBED, "mcp", "login", "far"], **options) as login:
+            address = next(line for line in login.stdout if line.startswith("http://127.0.0.1"))
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address.strip()).close()
+            assert "far: ready, 2 tools" in login.stdout.read()
+        assert project.results(("mcp__far__add", {"a": 2, "b": 2})) == ["4"]
+    finally:
+        server.kill()
+        server.wait()
+    assert "not made" in project.results(("mcp__far__add", {"a": 2, "b": 2}))[0]
+
+
+class Composio(BaseHTTPRequestHandler):
+    """Answers the requests that Composio's SDK makes, one item to a page."""
+
+    def answer(self):
+        url, state = urllib.parse.urlsplit(self.path), self.server
+        query = dict(urllib.parse.parse_qsl(url.query))
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        route, status = f"{self.command} {url.path.removeprefix('/api/v3.1/')}", 200
+        if self.headers["x-api-key"] != "composio-0123456789":
+            status, document = 401, {"error": "wrong key"}
+        elif route.startswith("POST tools/execute/"):
+            state.executed.append(body)
+            status, document = body["arguments"].get("status", 200), {"successful": True, "data": {"sent": 1}}
+        else:
+            document = self.document(route, query, body)
+        if isinstance(document, list):
+            at = int(query.get("cursor", 0))
+            document = {
+                "items": document[at : at + 1],
+                "next_cursor": str(at + 1) if document[at + 1 :] else None,
+            }
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(document).encode())
+
+    def document(self, route, query, body):
+        connected = self.server.connected
+        if route == "GET connected_accounts":
+            slugs = [slug for slug in connected if query.get("toolkit_slugs", slug) == slug]
+            return [{"id": slug, "toolkit": {"slug": slug}, "status": "ACTIVE"} for slug in slugs]
+        if route == "GET tools":
+            common = {"description": "d", "input_parameters": {}, "version": "7", "is_deprecated": False}
+            kinds = {"SEND": [], "DELETE": ["destructiveHint"]}
+            return [
+                {"slug": f"{query['toolkit_slug'].upper()}_{k}", "tags": t, **common}
+                for k, t in kinds.items()
+            ]
+        if route == "POST auth_configs":
+            return {"auth_config": {"id": body["toolkit"]["slug"]}}
+        if route == "POST connected_accounts/link":
+            return {"connected_account_id": body["auth_config_id"], "redirect_url": "http://127.0.0.1/agree"}
+        if account := re.fullmatch(r"(GET|DELETE) connected_accounts/(\w+)", route):
+            (connected.append if account[1] == "GET" else connected.remove)(account[2])
+            return {"status": "ACTIVE"}
+        return []
+
+    do_GET = do_POST = do_DELETE = answer
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def composio():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Composio) as server:
+        server.connected, server.executed = ["gmail"], []
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_composio_toolkits_are_connected_called_and_disconnected_in_every_workspace(
+    project, composio, tmp_path
+):
+    url = f"http://127.0.0.1:{composio.server_port}"
+    env = {"COMPOSIO_API_KEY": "composio-0123456789", "COMPOSIO_BASE_URL": url}
+
+    def integrations(*arguments):
+        return project.daemon.cli("integrations", *arguments, env=env, cwd=tmp_path)
+
+    send = "mcp__composio__GMAIL_SEND"
+    calls = (send, {"to": "a"}), (send, {"status": 500}), ("mcp__composio__GMAIL_DELETE", {})
+    sent, broken, guarded = project.results(*calls, env=env)
+    assert sent == '{"sent":1}' and "effects are unknown" in broken and "Permission denied" in guarded
+    assert composio.executed[0] == {"arguments": {"to": "a"}, "user_id": "default", "version": "7"}
+    assert len(composio.executed) == 2
+
+    assert "http://127.0.0.1/agree" in integrations("connect", "GitHub").stdout
+    assert integrations("list").stdout == "gmail: active\ngithub: active\n"
+    assert integrations("disconnect", "gmail").returncode == 0
+    Project(project.daemon, project.model).turn(env=env)
+    assert list(project.offered()) == ["mcp__composio__GITHUB_DELETE", "mcp__composio__GITHUB_SEND"]
+    assert "not connected" in integrations("disconnect", "gmail").stderr
