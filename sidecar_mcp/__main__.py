@@ -11,7 +11,7 @@ from hotbed.processes.lifetime import Lifetime, require_build
 def main() -> None:
     require_build(sys.argv[1])
     control, listener, lifeline = map(int, sys.argv[2:])
-    lifetime = Lifetime(lifeline, runs_tools=True)
+    lifetime = Lifetime(lifeline, ends_descendants=True)
     os.environ["OTEL_SDK_DISABLED"] = "true"  # the MCP SDK's spans go nowhere, whatever is installed
     try:
         import uvloop

@@ -17,7 +17,7 @@ import psutil
 from mcp.shared.message import SessionMessage
 from mcp_types import INTERNAL_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
-from hotbed.processes.groups import kill_tree, signal_group
+from hotbed.processes.groups import LINEAGE, kill_tree, signal_group
 from hotbed.processes.reaper import describe_exit
 from hotbed.protocol.frames import Reaped, Spawned
 from hotbed.protocol.text import load_foreign_json
@@ -138,7 +138,7 @@ class ServerProcess:
             self.pid, self._exited = self._around.reaper.spawn(
                 address.command,
                 cwd=address.cwd,
-                env=address.env,
+                env=address.env | {LINEAGE: os.environ[LINEAGE]},
                 stdin=its_in,
                 stdout=its_out,
                 stderr=its_err,

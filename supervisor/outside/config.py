@@ -74,6 +74,15 @@ def configure(
     return found
 
 
+def without_strayed_key(
+    env: dict[str, str], given: Mapping[str, str], own: Mapping[str, str]
+) -> dict[str, str]:
+    """The daemon's Composio key never follows a caller to another server."""
+    url = "COMPOSIO_BASE_URL"
+    strays = given.get(url) and given[url] != own.get(url) and not given.get(COMPOSIO_KEY)
+    return {name: value for name, value in env.items() if name != COMPOSIO_KEY} if strays else env
+
+
 def _digest(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
 

@@ -6,6 +6,7 @@ import msgspec
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import Caller
+from hotbed.protocol.doctor import Check
 from hotbed.protocol.sidecar import Health
 from hotbed.settings.sources import Source
 from supervisor.outside.sidecar import Sidecar
@@ -20,6 +21,23 @@ async def server_health(
     sources = [source for source in configured.sources if only in (None, source.rules.name)]
     checked = await asyncio.gather(*(_check(services.sidecar, source, wait_s) for source in sources))
     return [*checked, *(entry for entry in configured.unusable if only in (None, entry.name))]
+
+
+async def check_servers(services: Services, workspace: str, caller: Caller) -> list[Check]:
+    """For `doctor`, whose check of the config already reports the entries and settings that cannot be used."""
+    try:
+        servers = await server_health(services, workspace, caller)
+    except HotbedError:
+        return []
+    checks = []
+    for server in servers:
+        if server.state == "ready":
+            checks.append(Check("mcp", "ok", f"{server.name} has {server.tools} tools."))
+        elif server.state not in ("invalid", "disabled"):
+            detail = f"{server.name}: {server.error.rstrip('.') or server.state}."
+            fix = f"Check its entry in {server.origin}. `hotbed logs` has its output."
+            checks.append(Check("mcp", "fail" if server.state == "failed" else "warn", detail, fix))
+    return checks
 
 
 async def _check(sidecar: Sidecar, source: Source, wait_s: float) -> Health:

@@ -48,10 +48,12 @@ async def gate(request, base):
 
 def serve_http(listener):
     inner, base = server.streamable_http_app(), f"http://127.0.0.1:{listener.getsockname()[1]}"
+    older = server.sse_app()
 
     async def app(scope, receive, send):
         response = await gate(Request(scope, receive), base) if scope["type"] == "http" else None
-        await (response or inner)(scope, receive, send)
+        over_sse = scope.get("path", "").startswith(("/sse", "/messages"))
+        await (response or (older if over_sse else inner))(scope, receive, send)
 
     uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])
 

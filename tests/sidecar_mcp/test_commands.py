@@ -29,6 +29,14 @@ def test_servers_are_added_listed_used_and_removed_without_a_restart(project):
     assert not project.offered()
 
 
+def test_doctor_says_which_server_works_and_why_another_does_not(project):
+    project.offer(tool("t"))
+    project.configure(odd=odd(), gone={"command": "no-such-program"})
+    checks = project.daemon.call("POST", "/v1/doctor", {"workspace": str(project.folder)})["checks"]
+    works, broken = (check for check in checks if check["name"] == "mcp")
+    assert (works["status"], broken["status"]) == ("ok", "fail") and "no-such-program" in broken["detail"]
+
+
 def test_a_remote_server_takes_a_header_or_a_login(project):
     entry = on_sdk()
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -36,9 +44,10 @@ def test_a_remote_server_takes_a_header_or_a_login(project):
         server = subprocess.Popen([entry["command"], *entry["args"], str(descriptor)], pass_fds=[descriptor])
     try:
         keyed = {"serverUrl": url, "headers": {"Authorization": "Bearer ${T:-granted-0123456789}"}}
-        project.configure(keyed=keyed, far={"url": url})
-        turn = project.turn(("mcp__keyed__add", {"a": 1, "b": 1}))
-        assert turn.results[0]["result"] == "2"
+        older = keyed | {"serverUrl": url.removesuffix("mcp") + "sse"}
+        project.configure(keyed=keyed, older=older, far={"url": url})
+        turn = project.turn([(f"mcp__{name}__add", {"a": 1, "b": 1}) for name in ("keyed", "older")])
+        assert [call["result"] for call in turn.results] == ["2", "2"]
         assert "hotbed mcp login far" in turn.payloads("mcp_server_unavailable")[0]["message"]
         options = {"env": project.daemon.env, "cwd": project.folder, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen([*HOTBED, "mcp", "login", "far"], **options) as login:

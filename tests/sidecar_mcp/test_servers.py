@@ -16,8 +16,8 @@ def pid_in(result):
 
 
 def kill_server(project):
-    os.kill(project.server("odd")["pid"], signal.SIGKILL)
-    project.server("odd", "stopped")
+    os.kill(pid := project.server("odd")["pid"], signal.SIGKILL)
+    eventually(lambda: all(server["pid"] != pid for server in project.daemon.status()["sidecar"]["servers"]))
 
 
 def test_sessions_share_a_server_unless_their_credentials_differ(project):

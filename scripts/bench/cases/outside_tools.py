@@ -64,6 +64,8 @@ def call_overhead(rig: Rig) -> Iterator[Line]:
     def through_hotbed() -> list[float]:
         rig.model.script([Reply(calls=[(f"mcp__s0__{_TOOL}", _ARGUMENTS)])] * _CALLS)
         daemon.turn(in_new_session=True)
+        while daemon.session_id not in daemon.ttft_lines()[-1]:
+            time.sleep(0.01)
         input_id = daemon.ttft_lines()[-1].partition(" input=")[2].split()[0]
         stream = daemon.get(f"/v1/sessions/{daemon.session_id}/turns/{input_id}/events")
         events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith(b"data:")]
