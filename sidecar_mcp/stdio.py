@@ -173,8 +173,10 @@ class ServerProcess:
 
     def _end(self) -> None:
         self.died = self.died or not self._stopping
-        self._inbox.close()
         self._on_end()
+        # Calls in flight fail once the exit status is known, so that they can tell it.
+        self._exited.add_done_callback(lambda _: self._inbox.close())
+        self._exited.get_loop().call_later(_PATIENCE_S, self._inbox.close)
 
     def _on_output(self, line: bytes, whole: bool) -> None:
         if not whole:
