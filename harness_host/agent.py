@@ -54,6 +54,8 @@ class Agent:
         """Raises HotbedError when the model cannot be got to answer."""
         while not (limit := self._allowance.exceeded()):
             self._take_steering()
+            if self._workbench.outside:
+                self._workbench.outside.adopt_changes()
             await self.compactor.make_room()
             step = Step(self._next_key(), self._toolbox, self._reporter)
             reply = await self._take(step)
@@ -145,6 +147,7 @@ class Agent:
         load = Load(
             replace(parent.scope, profile=profile, env=dict(parent.context.env)), parent.plan, context
         )
+        load.tool_lists = parent.outside.lists if parent.outside else {}
         workbench = Workbench(load, parent.uplink, parent.processes, parent.depth + 1)
         try:
             ending = await Agent(workbench, reporter, self._allowance, self._hooks, stored=False).run()

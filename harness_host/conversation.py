@@ -47,6 +47,10 @@ class Conversation:
         self.client.close()
         self._use(endpoint)
 
+    def offer(self, tools: Sequence[ToolDefinition]) -> None:
+        self._tools = tools
+        self.switch_to(self.endpoint)
+
     def client_for(self, steps: Sequence[Step]) -> ModelClient:
         """A second client with the same system prompt, tools and summary, and these steps."""
         client = self._new_client()

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from harness_host.hooks import Hooks
+from harness_host.outside.on_demand import unwrapped
 from harness_host.reporter import Reporter
 from harness_host.tools.base import Action, ToolError
 from harness_host.tools.output import OutputBudget
@@ -35,7 +36,8 @@ def _described(call: Call) -> Payload:
         arguments: object = _arguments(call)
     except ToolError:
         arguments = call.arguments
-    return {"call_id": call.id, "tool_name": call.name, "tool_args": arguments}
+    name, arguments = unwrapped(call.name, arguments)
+    return {"call_id": call.id, "tool_name": name, "tool_args": arguments}
 
 
 class Toolbox:

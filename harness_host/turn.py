@@ -9,6 +9,7 @@ from harness_host.auxiliary import title_for
 from harness_host.hooks import Hooks
 from harness_host.limits import Allowance
 from harness_host.notes import compose_note
+from harness_host.outside.waiting import await_catalogues
 from harness_host.reporter import Reporter
 from harness_host.workbench import Workbench
 from hotbed.errors import HotbedError
@@ -115,6 +116,8 @@ class Turn:
             asked_ns = monotonic_ns()
             await workbench.learn_git()
             self._reporter.timed.setup = {"git_context": monotonic_ns() - asked_ns}
+        if workbench.outside and workbench.outside.late:
+            await await_catalogues(workbench, workbench.outside, self._reporter)
         prompt = UserMessage(self._begin.input_id, 0, self._begin.content)
         note = compose_note(workbench.plan, workbench.profile.settings.permission_mode)
         if note != conversation.context.note:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from harness_host.auxiliary import ask_fast_model
 from harness_host.conversation import Conversation
+from harness_host.model.types import ToolDefinition
 from harness_host.notes import ask_git
+from harness_host.outside.toolset import Toolset
 from harness_host.tools.base import Action, Processes, Tool, ToolContext
 from harness_host.tools.builtin import builtin_tools
 from harness_host.tools.shell import Shell
@@ -40,13 +42,20 @@ class Workbench:
         tools = [*builtin_tools(self.context, profile.model.context_window), *self.shell.tools()]
         if depth < MAX_DEPTH:
             tools.append(Task(self.context, lambda call: self.delegate(call)))
-        self.tools: dict[str, Tool] = {tool.definition.name: tool for tool in tools}
-        definitions = [tool.definition for tool in tools]
+        self._own_tools = tools
+        self.outside = profile.outside and Toolset(load, profile.outside)
+        definitions = self.gather_tools()
         self.conversation = Conversation(
             load.context, profile.model, profile.settings, self.plan.system, definitions, scope.session_id
         )
         self._connecting: asyncio.Task[None] | None = None
         self._asking_git: asyncio.Task[None] | None = None
+
+    def gather_tools(self) -> list[ToolDefinition]:
+        tools = [*self._own_tools, *(self.outside.offered() if self.outside else ())]
+        definitions = [tool.definition for tool in tools]
+        self.tools: dict[str, Tool] = {d.name: tool for d, tool in zip(definitions, tools, strict=True)}
+        return definitions
 
     def prime(self) -> None:
         """Start what a prompt would otherwise wait for. One that comes meanwhile joins in."""
@@ -65,6 +74,8 @@ class Workbench:
                 task.cancel()
         self.conversation.client.close()
         self.shell.close()
+        if self.outside:
+            self.outside.close()
 
     async def _learn_git(self) -> None:
         self.plan.git = await ask_git(self.shell)

@@ -14,6 +14,7 @@ from hotbed.processes.lifetime import Lifetime
 from hotbed.protocol.channel import Channel
 from hotbed.protocol.frames import Begin, Failed, Launch, Load, Planned, Prime, Stages, Start, ToRunner
 from runner.bootstrap import read_context
+from runner.catalogues import CachedTools
 from runner.hosting import Hosting, InProcess, load_harness
 from runner.plan import compile_plan
 
@@ -72,7 +73,9 @@ class Runner:
         prime, begin.prime = begin.prime or self._prime, None
         assert prime is not None
         try:
-            current = self._load is not None and not self._load.plan.inputs.changed()
+            current = self._load is not None and not (
+                self._load.plan.inputs.changed() or self._tools.changed()
+            )
             load = None if current else self._bootstrap(prime)
         except HotbedError as error:
             self._supervisor.send(Failed(error.type, error.message))
@@ -95,5 +98,7 @@ class Runner:
         if plan is None or plan.inputs.changed():
             plan = compile_plan(prime.scope)
             self._supervisor.send(Planned(plan))
-        self._load = Load(prime.scope, plan, self._load.context if self._load else read_context(prime.live))
+        context = self._load.context if self._load else read_context(prime.live)
+        self._tools: CachedTools = CachedTools(prime.scope)
+        self._load = Load(prime.scope, plan, context, self._tools.lists)
         return self._load

@@ -14,6 +14,7 @@ from hotbed.settings.declared import DaemonSettings, TurnSettings
 from hotbed.settings.home import Home
 from supervisor.api.app import build_app
 from supervisor.doctor.examination import Doctor
+from supervisor.outside.sidecar import Sidecar
 from supervisor.profiles import Profiles
 from supervisor.runners.children import Children
 from supervisor.runners.ledger import Ledger
@@ -49,8 +50,12 @@ class Daemon:
         profiles = Profiles(home, settings, database, auto_started=auto_started)
         self._children = Children(Ledger(home.processes), profiles.child_env())
         pool = Pool(home, settings, usual, self._children)
+        sidecar = Sidecar(home, self._children, pool.reprime)
+        profiles.sidecar = sidecar
         sessions = Sessions(home, database, reader)
-        self._services = Services(settings, database, reader, sessions, profiles, pool, Queue(settings))
+        self._services = Services(
+            settings, database, reader, sessions, profiles, pool, Queue(settings), sidecar
+        )
         self._status = Status(home, self._services)
         self._frontage = Frontage(home, self._services, sockets, notifier)
         self._stopping = asyncio.Event()
@@ -113,5 +118,6 @@ class Daemon:
             runner.kill()
         await asyncio.gather(*(runner.gone for runner in pool.runners))
         await pool.fork_server.close()
+        await self._services.sidecar.close()
         self._children.end_orphans()
         self._children.ledger.close()

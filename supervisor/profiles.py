@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import Caller
+from hotbed.protocol.sidecar import Health
 from hotbed.protocol.text import well_formed
 from hotbed.settings import harnesses, parsing, providers
 from hotbed.settings.config import CONFIG_LIMIT, Config, config_digest, parse_config, workspace_config_file
@@ -19,8 +20,12 @@ from hotbed.settings.experiment import Experiment
 from hotbed.settings.home import Home
 from hotbed.settings.inputs import Inputs
 from hotbed.settings.keys import is_secret, over_keys
+from hotbed.settings.mcp_file import workspace_mcp_file
 from hotbed.settings.profile import Endpoint, Profile
+from hotbed.settings.sources import Outside, Source
 from supervisor.harnesses import outside_profile, require_same_harness, unapplied
+from supervisor.outside.config import Configured, configure, without_strayed_key
+from supervisor.outside.sidecar import Sidecar
 from supervisor.store.database import Database, save_trust
 from supervisor.store.session import Session
 from supervisor.telemetry import logs
@@ -50,6 +55,7 @@ class Resolved(Struct):
     trust_changes: int
     storable_env: dict[str, str] | None  # the part of `env` that is sure to hold no secret
     discovered: bool  # the model is whatever Ollama had just then
+    sources: tuple[Source, ...] = ()
     arm: str = ""
     arms: "tuple[Resolved, ...]" = ()  # under HB_AB, itself as each arm would have it
 
@@ -64,7 +70,10 @@ class Resolved(Struct):
     def credentials(self) -> str:
         profile = self.profile
         endpoints = filter(None, (profile.model, profile.fast_model, profile.fallback_model))
-        held = profile.harness.env if profile.harness else [(e.base_url, e.key, e.headers) for e in endpoints]
+        model = (
+            profile.harness.env if profile.harness else [(e.base_url, e.key, e.headers) for e in endpoints]
+        )
+        held = (model, [source.secrets for source in self.sources if source.secrets])
         return hashlib.sha256(repr(held).encode()).hexdigest()
 
 
@@ -87,6 +96,8 @@ def startup_settings(home: Home) -> tuple[DaemonSettings, TurnSettings]:
 
 
 class Profiles:
+    sidecar: Sidecar  # the daemon supplies it
+
     def __init__(
         self, home: Home, settings: DaemonSettings, database: Database, *, auto_started: bool
     ) -> None:
@@ -121,13 +132,22 @@ class Profiles:
             return last
         return await self._resolve(session, caller, after_restart)
 
-    def _holds(self, resolved: Resolved) -> bool:
-        return resolved.trust_changes == self._trust_changes and not resolved.inputs.changed()
+    def outside(self, workspace: str, caller: Caller) -> Configured:
+        """The sources of outside tools that this caller's turn would have. Needs no session and no model."""
+        warnings = list[str]()
+        config, _, files = self._config(workspace, Inputs(), warnings)
+        env, _ = self._environment(caller.env or {}, config, after_restart=False)
+        values = (
+            config.values | parsing.from_environment(env) | parsing.from_keys(caller.settings, "the request")
+        )
+        configured = configure(files, workspace, env, TurnSettings(**parsing.only(parsing.TURN, values)))
+        configured.unusable += [Health("workspace", "disabled", error=warning) for warning in warnings]
+        self.sidecar.reconcile(configured)
+        return configured
 
-    async def _resolve(self, session: Session, caller: Caller, after_restart: bool) -> Resolved:
-        inputs, warnings = Inputs(), list[str]()
-        config, trusted = self._config(session.row.workspace, inputs, warnings)
-        given = caller.env or {}
+    def _environment(
+        self, given: dict[str, str], config: Config, after_restart: bool
+    ) -> tuple[dict[str, str], bool]:
         _check_variables(given)
         whole = "PATH" in given and not after_restart  # a shell's environment, and not a few extra variables
         env = (
@@ -135,6 +155,16 @@ class Profiles:
         )
         if self._keys:
             env = over_keys(self._keys, env, config.providers)
+        return without_strayed_key(env, given, self._env | dict(self._keys)), whole
+
+    def _holds(self, resolved: Resolved) -> bool:
+        return resolved.trust_changes == self._trust_changes and not resolved.inputs.changed()
+
+    async def _resolve(self, session: Session, caller: Caller, after_restart: bool) -> Resolved:
+        inputs, warnings = Inputs(), list[str]()
+        config, trusted, mcp_files = self._config(session.row.workspace, inputs, warnings)
+        given = caller.env or {}
+        env, whole = self._environment(given, config, after_restart)
         chosen = {"model": session.row.model, "permission_mode": session.row.permission_mode}
         requested = parsing.from_keys(caller.settings, "the request")
         asked = parsing.from_keys(chosen, "the session") | requested
@@ -144,14 +174,25 @@ class Profiles:
         warnings += self._daemon_wide_differences(values)
         settings = TurnSettings(**parsing.only(parsing.TURN, values))
         secrets = _secrets(self._env, config) | _secrets(env, config) | self._key_secrets
-        logs.conceal(secrets)
+        built_in = settings.harness == harnesses.BUILT_IN
+        outside = configure(mcp_files if built_in else {}, session.row.workspace, env, settings)
+        self.sidecar.reconcile(outside)
+        warnings += outside.warnings()
+        concealed = secrets | {secret for secret in outside.secrets() if len(secret) >= _SHORTEST_SECRET}
+        logs.conceal(concealed)
+        rules = tuple(source.rules for source in outside.sources)
         tool_env = _without_secrets(given if whole else self._env | given, config, secrets)
-        if settings.harness == harnesses.BUILT_IN:
+        if built_in:
             profile, discovered = await _built_in_profile(settings, config, env)
         else:
             profile, discovered = outside_profile(settings, config, env, tool_env), False
             warnings += unapplied(settings.harness, config, asked)
-        profile = structs.replace(profile, trusted=trusted, secrets=tuple(sorted(secrets)))
+        profile = structs.replace(
+            profile,
+            trusted=trusted,
+            secrets=tuple(sorted(concealed)),
+            outside=Outside(self.sidecar.token, rules) if rules else None,
+        )
         storable = None if caller.env is None else _storable(given, config)
         return Resolved(
             profile,
@@ -163,25 +204,30 @@ class Profiles:
             self._trust_changes,
             storable,
             discovered,
+            tuple(outside.sources),
         ).with_arms(self._experiment.arms(settings, requested | parsing.from_environment(given)))
 
-    def _config(self, workspace: str, inputs: Inputs, warnings: list[str]) -> tuple[Config, bool]:
+    def _config(
+        self, workspace: str, inputs: Inputs, warnings: list[str]
+    ) -> tuple[Config, bool, dict[str, bytes | None]]:
+        """Also whether the workspace is trusted, and the MCP files that apply."""
         config = parse_config(read_config(inputs, self._home.config_file), self._home.config_file)
         path = workspace_config_file(workspace)
-        if path == self._home.config_file:
-            return config, self._database.trusted_digest(workspace) is not None
-        content = read_config(inputs, path)
-        if self._database.trusted_digest(workspace) == config_digest(content):
+        content = None if path == self._home.config_file else read_config(inputs, path)
+        servers = read_config(inputs, servers_path := workspace_mcp_file(workspace))
+        mcp_files = {self._home.mcp_file: read_config(inputs, self._home.mcp_file)}
+        if self._database.trusted_digest(workspace) == config_digest(content, servers):
             own = parse_config(content, path)
             for name in parsing.only(parsing.DAEMON, own.values):
                 warnings.append(f"{name} in {path} is ignored: set it in {self._home.config_file}.")
                 del own.values[name]
-            return config.under(own), True
-        if content is not None:
-            warnings.append(
-                f"{path} is new or has changed, and is ignored until you run `hotbed trust` there."
-            )
-        return config, False
+            return config.under(own), True, mcp_files | {servers_path: servers}
+        warnings += [
+            f"{name} is new or has changed, and is ignored until you run `hotbed trust` there."
+            for name, found in ((path, content), (servers_path, servers))
+            if found is not None
+        ]
+        return config, False, mcp_files
 
     def _daemon_wide_differences(self, values: parsing.Values) -> list[str]:
         return [

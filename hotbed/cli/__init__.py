@@ -18,6 +18,8 @@ _COMMANDS = {
     "demo": "demo",
     "sessions": "sessions",
     "trust": "trust",
+    "mcp": "outside",
+    "integrations": "outside",
     "serve": "daemon",
     "status": "daemon",
     "stop": "daemon",

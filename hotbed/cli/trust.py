@@ -7,7 +7,9 @@ import click
 from hotbed.cli.terminal import inert
 from hotbed.client.daemon import Daemon
 from hotbed.settings.config import CONFIG_LIMIT, config_digest, parse_config, workspace_config_file
+from hotbed.settings.home import Home
 from hotbed.settings.inputs import Inputs
+from hotbed.settings.mcp_file import workspace_mcp_file
 
 
 @click.command()
@@ -20,11 +22,14 @@ def trust(revoke: bool) -> None:
         click.echo(inert(f"{workspace} is no longer trusted."))
         return
     path = workspace_config_file(workspace)
-    content = Inputs().read(path, CONFIG_LIMIT + 1)
+    own = path == Home.from_environment().config_file  # the user's, which needs no trust
+    content = None if own else Inputs().read(path, CONFIG_LIMIT + 1)
     parse_config(content, path)
-    Daemon().call("POST", "/v1/trust", {"workspace": workspace, "digest": config_digest(content)})
-    if content:
-        click.echo(inert(f"{path}:\n\n{content.decode('utf-8-sig').strip()}\n"))
+    servers = Inputs().read(servers_path := workspace_mcp_file(workspace), CONFIG_LIMIT + 1)
+    Daemon().call("POST", "/v1/trust", {"workspace": workspace, "digest": config_digest(content, servers)})
+    for name, text in ((path, content), (servers_path, servers)):
+        if text:
+            click.echo(inert(f"{name}:\n\n{text.decode('utf-8-sig', 'replace').strip()}\n"))
     click.echo(
         inert(f"{workspace} is trusted until its config changes. `hotbed trust --revoke` undoes this.")
     )

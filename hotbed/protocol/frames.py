@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 from hotbed.protocol.context import Context
 from hotbed.protocol.events import Event, Payload
 from hotbed.protocol.records import Compaction, Content, Usage
+from hotbed.protocol.tool_spec import ToolLists
 from hotbed.settings.inputs import Inputs
 from hotbed.settings.profile import Profile
 
@@ -77,6 +78,7 @@ class Load(Frame):
     scope: Scope
     plan: Plan
     context: Context
+    tool_lists: ToolLists = {}
 
 
 class Start(Frame):

@@ -35,9 +35,9 @@ def workspace_config_file(workspace: str) -> str:
     return os.path.join(workspace, ".hotbed", "config.toml")
 
 
-def config_digest(content: bytes | None) -> str:
-    """Trust is bound to a folder and to this."""
-    return hashlib.sha256(content or b"").hexdigest()
+def config_digest(content: bytes | None, servers: bytes | None = None) -> str:
+    """Trust is bound to a folder and to this. `servers` is its `.mcp.json`."""
+    return "+".join(hashlib.sha256(part).hexdigest() for part in (content or b"", *filter(None, [servers])))
 
 
 def _complete_built_in(tables: object) -> None:

@@ -42,6 +42,12 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     idle_timeout_ms: Annotated[int, _count("Without progress; 0 disables")] = 900_000
     turn_timeout_ms: Annotated[int, _count("The whole turn; 0 disables")] = 7_200_000
     stream_idle_timeout_ms: Annotated[int, _count("Without output from the model; 0 disables")] = 300_000
+    composio_cache: Annotated[bool, _about("Keep the catalogues of MCP and Composio tools on disk")] = True
+    composio_cache_ttl_ms: Annotated[int, _count("How long a catalogue is good for", 1)] = 900_000
+    mcp_wait_ms: Annotated[int, _count("For a server with no catalogue yet, from when it is started")] = 1000
+    mcp_required_wait_ms: Annotated[int, _count("The same for a required server, from the prompt")] = 30_000
+    mcp_idle_ms: Annotated[int, _count("An MCP server that no turn needs stops after this", 1)] = 1_800_000
+    mcp_inline_bytes: Annotated[int, _count("Past this, outside tools are defined on demand")] = 32_000
 
 
 class DaemonSettings(Struct, frozen=True):

@@ -17,6 +17,10 @@ class Home:
         self.spill = os.path.join(state, "spill")
         self.memory = os.path.join(state, "memory")
         self.processes = os.path.join(state, "processes")
+        self.sidecar_socket = os.path.join(state, "sidecar.sock")
+        self.catalogues = os.path.join(state, "catalogues")
+        self.mcp = os.path.join(state, "mcp")
+        self.mcp_file = os.path.join(config, "mcp.json")
         self.config_file = os.path.join(config, "config.toml")
 
     @classmethod

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.harnesses import OutsideHarness
+from hotbed.settings.sources import Outside
 
 Api = Literal["openai", "openai-responses", "anthropic"]
 
@@ -56,6 +57,7 @@ class Profile(Struct, frozen=True):
     trusted: bool = False
     secrets: tuple[str, ...] = ()  # values that must appear in no event or log
     harness: OutsideHarness | None = None  # if not the built-in one
+    outside: Outside | None = None
     under_ask: bool = False  # it was narrowed from `ask` mode, and must still ask for what that asks for
 
     def read_only(self) -> "Profile":

@@ -9,6 +9,7 @@ from hotbed.processes.programs import build_id
 from hotbed.protocol import api
 from hotbed.protocol.doctor import Examine
 from supervisor.api import openapi
+from supervisor.api.outside_routes import OutsideRoutes
 from supervisor.api.replies import Handler, explain, read_body, reply
 from supervisor.api.route import delete, get, post
 from supervisor.api.session_routes import SessionRoutes
@@ -77,6 +78,7 @@ def build_app(
         post("/v1/sessions", sessions.create, "Create a session", body=api.NewSession, status=201),
         get("/v1/sessions", sessions.list, "List sessions", query=api.SessionsQuery),
         post("/v1/trust", sessions.trust, "Trust a folder's config", body=api.TrustFolder),
+        *OutsideRoutes(services).table(),
         get("/v1/status", show_status, "Show the daemon's counters"),
         get("/v1/ttft", telemetry.ttft, "Read stored timings", query=api.TtftQuery),
         get("/metrics", telemetry.metrics, "Scrape metrics", media_type="text/plain"),

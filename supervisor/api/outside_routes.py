@@ -9,6 +9,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.api import Caller
 from hotbed.protocol.sidecar import Task
 from supervisor.api.replies import read_body, reply
+from supervisor.api.route import Route, post
 from supervisor.api.session_routes import existing_folder
 from supervisor.outside.config import COMPOSIO_KEY
 from supervisor.outside.health import server_health
@@ -39,11 +40,11 @@ class OutsideRoutes:
     def __init__(self, services: Services) -> None:
         self._services = services
 
-    def table(self) -> list[web.RouteDef]:
+    def table(self) -> list[Route]:
         return [
-            web.post("/v1/mcp/check", self.check),
-            web.post("/v1/mcp/login", self.log_in),
-            web.post("/v1/integrations", self.integrate),
+            post("/v1/mcp/check", self.check, "Check MCP servers", body=CheckServers),
+            post("/v1/mcp/login", self.log_in, "Log in to an MCP server", body=LogIn),
+            post("/v1/integrations", self.integrate, "List, connect or disconnect toolkits", body=Integrate),
         ]
 
     async def check(self, request: web.Request) -> web.Response:

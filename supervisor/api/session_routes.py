@@ -128,6 +128,7 @@ class SessionRoutes:
 
     async def _prime(self, session: Session, caller: api.Caller) -> None:
         session.resolved = await self._services.profiles.resolve(session, caller)
+        self._services.sidecar.want(session.resolved.sources)
         self._services.pool.prime_if_idle(session)
 
     async def _quieten(self, session: Session) -> None:

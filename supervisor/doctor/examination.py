@@ -14,6 +14,7 @@ from supervisor.api.replies import read_body, reply
 from supervisor.api.session_routes import existing_folder
 from supervisor.doctor.machine import check_disk, check_path
 from supervisor.doctor.probing import run_probe
+from supervisor.outside.health import check_servers
 from supervisor.profiles import Resolved
 from supervisor.runners.children import Children
 from supervisor.store.rows import SessionRow
@@ -39,6 +40,7 @@ class Doctor:
             self._check_restart(session, resolved),
             asyncio.to_thread(check_path, (body.env or {}).get("PATH")),
             asyncio.to_thread(check_disk, self._home),
+            check_servers(self._services, row.workspace, body),
             # A further check goes here, as an awaitable that gives a list of Checks.
         )
         checks += [check for group in groups for check in group]

@@ -173,6 +173,14 @@ class Pool:
         if standbys[0].revision != session.revision if standbys else session.standby_lost != "evicted":
             self.prime_if_idle(session)
 
+    def reprime(self, catalogue: str) -> None:
+        """That tool catalogue has changed. The standbys that hold it read it again."""
+        for standby in (each for standbys in self._primed.values() for each in standbys):
+            session, resolved = standby.session, standby.resolved
+            if session and resolved and any(source.rules.key == catalogue for source in resolved.sources):
+                standby.ready = False
+                standby.runner.send(self.priming_for(session, resolved.profile, resolved.tool_env))
+
     def recount_as_miss(self, reason: str) -> None:
         """The runner found its priming out of date."""
         self.starts.update(primed=-1, blank=1)

@@ -36,6 +36,7 @@ class Status:
             "queue": {"running": len(queue.running), "waiting": queue.waiting},
             "pool": services.pool.status(),
             "session_cache": services.reader.counters(),
+            "sidecar": services.sidecar.status(),
             "dropped_log_lines": logs.dropped_lines(),
             "settings": services.settings,
         }

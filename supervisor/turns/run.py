@@ -39,6 +39,8 @@ class Run:
         self._errands: set[asyncio.Task[None]] = set()
         self._compaction = CompactionClaim(self._session, self._transcript)
         self._questions = 0
+        self._sidecar_reused = self._profile.outside is not None and turn.services.sidecar.ready
+        turn.services.sidecar.want(resolved.sources)
         self._steers: list[Turn] = []
         self._watchdog = Watchdog(self._profile.settings, turn.fail)
         turn.ending.add_done_callback(lambda _: self._watchdog.stop())
@@ -128,6 +130,8 @@ class Run:
             self.ended_itself = True
             turn.end(kind, event.payload)
             return
+        if kind == "run_started":
+            event.payload["sidecar_reused"] = self._sidecar_reused
         self._transcript.publish(kind, event.payload, event.timestamp)
         if not self._questions:
             self._watchdog.progress()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from cache.resident import ResidentReader
 from hotbed.settings.declared import DaemonSettings
+from supervisor.outside.sidecar import Sidecar
 from supervisor.profiles import Profiles
 from supervisor.runners.pool import Pool
 from supervisor.store.database import Database
@@ -25,5 +26,6 @@ class Services:
     profiles: Profiles
     pool: Pool
     queue: Queue
+    sidecar: Sidecar
     recorder: Recorder = field(default_factory=Recorder)
     turns: "set[Turn]" = field(default_factory=set)  # every one that is not yet stored as done
