@@ -11,6 +11,7 @@ from harness_host.model.types import ToolDefinition
 from harness_host.outside.aliases import alias
 from harness_host.outside.link import Link
 from harness_host.tools.base import Action, ToolError
+from harness_host.tools.images import image_block
 from hotbed.images import IMAGE_BYTES, image_type
 from hotbed.protocol import sidecar
 from hotbed.protocol.records import Content, Image, Text, text_of
