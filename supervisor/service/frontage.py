@@ -1,6 +1,7 @@
 """The daemon's side toward the outside: where it listens, whom it admits, and what it tells its manager."""
 
 import asyncio
+import contextlib
 import signal
 
 import structlog
@@ -16,6 +17,8 @@ from supervisor.turns.services import Services
 
 log = structlog.get_logger()
 _AFTER_GRACE_MS = 15_000
+_LAST_CALL_S = 1.0  # for a client that has connected to send its request
+_POLL_S = 0.01
 
 
 class Frontage:
@@ -42,7 +45,19 @@ class Frontage:
 
     async def close(self) -> None:
         self._sockets.unlink()
+        await asyncio.sleep(_POLL_S)  # to accept the backlog, which closing a listener would reset
+        for site in self._server.sites:
+            await site.stop()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_CALL_S):
+                while self._awaits_a_request():
+                    await asyncio.sleep(_POLL_S)
         await self._server.cleanup()
+
+    def _awaits_a_request(self) -> bool:
+        """aiohttp would drop such a connection as idle, and has no public way to tell it from one that is."""
+        assert self._server.server is not None
+        return any(not connection._request_count for connection in self._server.server.connections)
 
     def _reload(self) -> None:
         if not self._services.queue.stopped:

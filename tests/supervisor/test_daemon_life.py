@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from hotbed.processes.unix_socket import at_short_path
 from hotbed.scripted import Reply
 from tests.rig import HOTBED, alive, all_end, eventually, fault_env, held, start_stragglers
 
@@ -68,6 +70,19 @@ def test_a_forced_stop_interrupts_turns(daemon, model):
     assert daemon.cli("stop", "--force").returncode == 0
     assert turn.finish().outcome == "interrupted"
     all_end(tools)
+
+
+def test_a_client_that_connects_as_the_daemon_exits_is_answered(daemon):
+    path = daemon.home / "hotbed.sock"
+    request = f"POST /v1/sessions/{daemon.session()}/turns HTTP/1.0\r\nContent-Length: 13\r\n\r\n"
+    with socket.socket(socket.AF_UNIX) as client:
+        at_short_path(str(path), client.connect)
+        daemon.process.terminate()
+        eventually(lambda: not path.exists())
+        client.sendall(request.encode() + b'{"text":"hi"}')
+        with client.makefile("rb") as reply:
+            assert b"shutting_down" in reply.read()
+    assert daemon.process.wait() == 0
 
 
 def test_a_bad_setting_is_refused_by_name(unstarted):
