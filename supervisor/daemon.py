@@ -27,10 +27,10 @@ from supervisor.store.rows import State
 from supervisor.store.sessions import Sessions
 from supervisor.telemetry.retention import enforce_retention
 from supervisor.telemetry.status import Status
-from supervisor.turns.intake import recover
+from supervisor.turns.endings import INTERRUPTED
 from supervisor.turns.queue import Queue
+from supervisor.turns.recovery import recover
 from supervisor.turns.services import Services
-from supervisor.turns.turn import INTERRUPTED
 
 log = structlog.get_logger()
 _CLOSING_S = 5.0  # for interrupted turns to be stored

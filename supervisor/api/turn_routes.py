@@ -12,7 +12,7 @@ from supervisor.api.replies import read_body, read_query, reply
 from supervisor.api.streams import find_turn, stream_session, stream_turn
 from supervisor.store.rows import TurnRow
 from supervisor.store.session import Session
-from supervisor.turns.intake import accept
+from supervisor.turns.intake import accept_compaction, accept_prompt
 from supervisor.turns.services import Services
 from supervisor.turns.turn import Turn
 
@@ -25,7 +25,7 @@ class TurnRoutes:
         received_ns = monotonic_ns()
         body = await read_body(request, api.NewTurn)
         session = await self._session(request)
-        turn = await accept(self._services, session, body, received_ns)
+        turn = await accept_prompt(self._services, session, body, received_ns)
         return await self._answer(request, session, turn, body)
 
     async def steer(self, request: web.Request) -> web.StreamResponse:
@@ -37,22 +37,16 @@ class TurnRoutes:
         if body.env is None and not body.settings and running.resolved:
             body.env, body.settings = running.resolved.env, running.resolved.settings
         body.aside, known = False, set(session.turns)
-        turn = await accept(self._services, session, body, received_ns)
+        turn = await accept_prompt(self._services, session, body, received_ns)
         if isinstance(turn, Turn) and turn.input_id not in known:
             turn.stored.add_done_callback(lambda _: running.steer(turn))
         return await self._answer(request, session, turn, body)
 
     async def compact(self, request: web.Request) -> web.StreamResponse:
-        """A turn with no prompt, so it is queued, followed and cancelled like any other."""
         received_ns = monotonic_ns()
         body = api.NewTurn(text="", **asdict(await read_body(request, api.Compact)))
         session = await self._session(request)
-        if session.row.harness != "builtin":
-            raise HotbedError(
-                "bad_request",
-                f"The harness {session.row.harness} keeps its own context, and compacts it itself.",
-            )
-        turn = await accept(self._services, session, body, received_ns, compact=True)
+        turn = await accept_compaction(self._services, session, body, received_ns)
         return await self._answer(request, session, turn, body)
 
     async def cancel(self, request: web.Request) -> web.Response:

@@ -45,6 +45,7 @@ class Session:
         self.asides = Journal(os.path.join(os.path.dirname(path), "asides.zstd"), self._header, None)
         self.revision = 0  # changes whenever the live context may have
         self.turns: dict[str, Turn] = {}  # until each is stored as done and its runner has gone
+        self.keyed_turns: dict[str, Turn] = {}  # those of them that came with an idempotency key
         self.watchers: set[Watcher] = set()
         self.resolved: Resolved | None = None  # what its last caller asked for, to prime with
         self.cached: bool | None = None  # its last turn's HB_SESSION_CACHE

@@ -60,9 +60,9 @@ class Feed:
             self._window_bytes = sum(len(entry.json) for entry in self._window)
             self.first = sequence + 1
 
-    def skip_to(self, sequence: int, *, ended: bool = False) -> None:
+    def skip_to(self, sequence: int) -> None:
         """For a turn from before a restart, whose events are in the log or lost."""
-        self.sequence, self.first, self.ended_at = sequence, sequence + 1, sequence if ended else 0
+        self.sequence, self.first = sequence, sequence + 1
         self._wake()
 
     def since(self, sequence: int) -> list[Encoded]:

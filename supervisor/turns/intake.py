@@ -1,28 +1,45 @@
-"""How turns come to be: from a client's request, or from the queue's database after a restart."""
+"""From a client's request to a turn in the queue."""
 
 import base64
-from time import monotonic_ns
-
-import msgspec
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import NewTurn
 from hotbed.protocol.events import now
-from hotbed.protocol.records import Image, Text
+from hotbed.protocol.records import Content, Image, Text
+from hotbed.settings.harnesses import BUILT_IN
 from supervisor.store.rows import TurnRow
 from supervisor.store.session import Session
 from supervisor.store.sessions import new_id
-from supervisor.turns.request import StoredRequest
 from supervisor.turns.services import Services
 from supervisor.turns.turn import Turn
 
+_NO_PROMPT: Content = ()  # how a compaction is asked for, stored and sent to the runner
 
-async def accept(
-    services: Services, session: Session, body: NewTurn, received_ns: int, *, compact: bool = False
+
+async def accept_prompt(
+    services: Services, session: Session, body: NewTurn, received_ns: int
+) -> Turn | TurnRow:
+    if not body.text.strip() and not body.images:
+        raise HotbedError("bad_request", "`text` is empty.")
+    images = (Image(image.media_type, base64.b64encode(image.data).decode()) for image in body.images)
+    return await _accept(services, session, body, (Text(body.text), *images), received_ns)
+
+
+async def accept_compaction(
+    services: Services, session: Session, body: NewTurn, received_ns: int
+) -> Turn | TurnRow:
+    """A turn with no prompt, so it is queued, followed and cancelled like any other."""
+    if session.row.harness != BUILT_IN:
+        raise HotbedError(
+            "bad_request", f"The harness {session.row.harness} keeps its own context, and compacts it itself."
+        )
+    return await _accept(services, session, body, _NO_PROMPT, received_ns)
+
+
+async def _accept(
+    services: Services, session: Session, body: NewTurn, content: Content, received_ns: int
 ) -> Turn | TurnRow:
     """The new turn, or the earlier one with the same idempotency key. Waits only if the session is cold."""
-    if not body.text.strip() and not body.images and not compact:
-        raise HotbedError("bad_request", "`text` is empty.")
     if earlier := _with_key(services, session, body.idempotency_key):
         return earlier
     resolved = await services.profiles.resolve(session, body)
@@ -33,10 +50,9 @@ async def accept(
     services.queue.require_room()
     if session.deleted:
         raise HotbedError("session_not_found", f"The session {session.id} has been removed.")
-    images = (Image(image.media_type, base64.b64encode(image.data).decode()) for image in body.images)
     row = TurnRow(session.id, new_id(), now(), aside=body.aside, idempotency_key=body.idempotency_key)
     drawn = resolved.draw()
-    turn = Turn(services, session, row, () if compact else (Text(body.text), *images), drawn, received_ns)
+    turn = Turn(services, session, row, content, drawn, received_ns)
     turn.submit()
     if not body.aside:
         session.resolved, session.cached = resolved, drawn.profile.settings.session_cache
@@ -48,14 +64,7 @@ async def accept(
 def _with_key(services: Services, session: Session, key: str | None) -> Turn | TurnRow | None:
     if key is None:
         return None
-    live = (turn for turn in session.turns.values() if turn.row.idempotency_key == key)
-    return next(live, None) or services.database.turn_with_key(session.id, key)
-
-
-async def recover(services: Services) -> None:
-    """Queued turns run, and those that had started are closed, each in its session's order."""
-    for row in services.database.unfinished_turns():
-        session = await services.sessions.get(row.session_id)
-        content = msgspec.json.decode(row.request or b"{}", type=StoredRequest).content
-        row.aside = bool(row.aside)
-        Turn(services, session, row, content, None, monotonic_ns()).submit()
+    live = session.keyed_turns.get(key)
+    if live and live.row.idempotency_key:  # one that could not be stored has given its key up
+        return live
+    return services.database.turn_with_key(session.id, key)

@@ -1,6 +1,6 @@
 """Which turn runs next: one at a time in each session, sessions in rotation, and a limit over all."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from typing import TYPE_CHECKING
 
 from hotbed.errors import HotbedError
@@ -19,9 +19,8 @@ class Queue:
         self.waiting = 0
         self.stopped = False
         self._waiting_bytes = 0
-        self._lanes: dict[
-            str, deque[Turn]
-        ] = {}  # the waiting turns of each session that has any, or is running
+        # The waiting turns of each session that has any, or is running. Keyed, so that one leaves at no cost.
+        self._lanes: dict[str, OrderedDict[Turn, None]] = {}
         self._free_lanes: deque[str] = deque()
 
     def require_room(self) -> None:
@@ -36,21 +35,22 @@ class Queue:
 
     def add(self, turn: "Turn") -> None:
         if turn.lane not in self._lanes:
-            self._lanes[turn.lane] = deque()
+            self._lanes[turn.lane] = OrderedDict()
             self._free_lanes.append(turn.lane)
-        self._lanes[turn.lane].append(turn)
+        self._lanes[turn.lane][turn] = None
         self._count(turn, 1)
         self._start_what_may()
 
     def leave(self, turn: "Turn") -> None:
         if turn in self.running:
             self.running.remove(turn)
-            self._free_lanes.append(turn.lane)
-            if not self._lanes[turn.lane]:
-                del self._lanes[self._free_lanes.pop()]
+            if self._lanes[turn.lane]:
+                self._free_lanes.append(turn.lane)
+            else:
+                del self._lanes[turn.lane]
             self._start_what_may()
         elif turn in self._lanes.get(turn.lane, ()):
-            self._lanes[turn.lane].remove(turn)
+            del self._lanes[turn.lane][turn]
             self._count(turn, -1)
 
     def _count(self, turn: "Turn", change: int) -> None:
@@ -67,7 +67,7 @@ class Queue:
             if not self._lanes[lane]:  # its turns were cancelled while they waited
                 del self._lanes[lane]
                 continue
-            turn = self._lanes[lane].popleft()
+            turn, _ = self._lanes[lane].popitem(last=False)
             self._count(turn, -1)
             self.running.add(turn)
             turn.start()

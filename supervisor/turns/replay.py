@@ -17,6 +17,8 @@ from supervisor.turns.feed import Encoded, Feed, encoded
 log = structlog.get_logger()
 _decode_events = msgspec.json.Decoder(Events).decode
 _PAGE_BYTES = 256 << 10
+# More than can be sent and not yet logged: a runner is paused long before that.
+SEQUENCE_JUMP = 1_000_000
 
 
 def _frames(path: str, start: Position | None) -> Iterator[Frame]:
@@ -83,10 +85,6 @@ def finished_feed(row: TurnRow) -> Feed:
     feed.skip_to(terminal.sequence - 1 if terminal else SEQUENCE_JUMP)
     feed.publish(terminal or msgspec.structs.replace(lost, sequence=SEQUENCE_JUMP + 1), logged=True)
     return feed
-
-
-# More than can be sent and not yet logged: a runner is paused long before that.
-SEQUENCE_JUMP = 1_000_000
 
 
 class Remains:

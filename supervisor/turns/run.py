@@ -12,11 +12,12 @@ from hotbed.errors import HotbedError
 from hotbed.processes.reaper import describe_exit
 from hotbed.protocol import frames
 from hotbed.protocol.events import MODEL_OUTPUT, TERMINAL, Event
-from hotbed.protocol.frames import Answer, Begin, FromRunner
+from hotbed.protocol.frames import Begin, FromRunner
 from supervisor.profiles import Resolved
 from supervisor.runners.pool import Claim
-from supervisor.store.sessions import new_id
-from supervisor.turns.compactions import CompactionClaim
+from supervisor.turns import aftermath
+from supervisor.turns.endings import CANCELLED, runner_death
+from supervisor.turns.questions import Questions
 from supervisor.turns.watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 _CANCEL_WAIT_S = 2.0
-_AFTERMATH_LIMIT_S = 900.0
 _UNWRITTEN_LIMIT = 4 << 20  # past this the runner is not read until the disk has caught up
 
 
@@ -37,12 +37,10 @@ class Run:
         # The runner is at work; the rest can take its time.
         self.ended_itself = self._heard = self._retried = self._cancelling = False
         self._errands: set[asyncio.Task[None]] = set()
-        self._compaction = CompactionClaim(self._session, self._transcript)
-        self._questions = 0
         self._sidecar_reused = self._profile.outside is not None and turn.services.sidecar.ready
         turn.services.sidecar.want(resolved.sources)
-        self._steers: list[Turn] = []
         self._watchdog = Watchdog(self._profile.settings, turn.fail)
+        self._questions = Questions(turn, self._watchdog)
         turn.ending.add_done_callback(lambda _: self._watchdog.stop())
         turn.timing.scripted = self._profile.model.provider == "scripted"
         self._transcript.publish("run_claimed", {"start": turn.timing.start})
@@ -61,7 +59,7 @@ class Run:
                 grace_ms=turn.services.settings.harness_in_process_grace_ms,
                 prime=None if primed else self._pool.priming_for(self._session, self._profile, self._env),
                 env=self._env if primed and claim.env is not self._env else None,
-                wants_title=not turn.row.aside and self._session.row.turns <= turn.stored.done(),
+                wants_title=turn.is_sessions_only,
                 aside=turn.row.aside,
             )
         )
@@ -84,19 +82,14 @@ class Run:
 
     async def over(self) -> None:
         """After the terminal event, the runner may still compact the session or give it a title."""
-        await asyncio.wait([self._runner.gone], timeout=_AFTERMATH_LIMIT_S)
+        await asyncio.wait([self._runner.gone], timeout=aftermath.LIMIT_S)
         self.kill()
         await self._runner.gone
         for errand in self._errands:
             errand.cancel()
         await asyncio.gather(*self._errands, return_exceptions=True)
-        await self._compaction.close()
-        if self._transcript.write() or not self._transcript.journal.settled:
-            with contextlib.suppress(HotbedError):
-                await self._transcript.sync()
-                await self._transcript.save()
-        if not self._turn.row.aside:
-            self._pool.refresh(self._session)
+        await self._questions.close()
+        await aftermath.store(self._turn)
 
     def _on_frame(self, frame: FromRunner) -> None:
         turn = self._turn
@@ -124,7 +117,7 @@ class Run:
         turn, kind, self._heard = self._turn, event.event_type, True
         if turn.ending.done():
             if kind not in TERMINAL and self.ended_itself:
-                self._errand(self._publish_aftermath(event))
+                self._errand(aftermath.publish(turn, event))
             return
         if kind in TERMINAL:
             self.ended_itself = True
@@ -133,15 +126,13 @@ class Run:
         if kind == "run_started":
             event.payload["sidecar_reused"] = self._sidecar_reused
         self._transcript.publish(kind, event.payload, event.timestamp)
-        if not self._questions:
+        if not self._questions.before_a_person:
             self._watchdog.progress()
         if kind not in MODEL_OUTPUT:
             self._observe(event)
         elif not turn.timing.delivered_ns:
-            turn.timing.delivered_ns, turn.timing.first_output = (
-                monotonic_ns(),
-                self._transcript.feed.sequence,
-            )
+            turn.timing.delivered_ns = monotonic_ns()
+            turn.timing.first_output = self._transcript.feed.sequence
 
     def _observe(self, event: Event) -> None:
         turn, payload = self._turn, event.payload
@@ -158,58 +149,16 @@ class Run:
             turn.timing.compaction_failed = payload["error"] or ""
         elif event.event_type == "steered" and (taken := self._session.turns.get(payload["input_id"])):
             taken.end("run_completed", {"status": "success", "usage": {}, "steered_into": turn.input_id})
-            self._steers.append(taken)
+            self._questions.steers_taken.append(taken)
         self._transcript.write()
 
-    async def _publish_aftermath(self, event: Event) -> None:
-        await self._transcript.feed.ended()
-        entry = self._transcript.publish(event.event_type, event.payload, event.timestamp)
-        for watcher in self._session.watchers:
-            watcher.show(entry)
-        if event.event_type == "session_titled":
-            self._session.row.title = event.payload["title"]
-        elif event.event_type == "auto_compaction_end" and event.payload["error"]:
-            self._runner.log.warning("compaction_failed", error=event.payload["error"])
-
     async def _answer(self, question: frames.Question) -> None:
-        answer = Answer(question.ticket)
         try:
-            if await asyncio.shield(self._turn.stored):
-                return
-            if isinstance(question, frames.Ask):
-                answer.refusal = await self._ask(question)
-            elif isinstance(question, frames.ClaimCompaction):
-                answer.refusal, answer.compaction = await self._compaction.claim(question)
-            elif isinstance(question, frames.Compacted):
-                answer.refusal = await self._compaction.settle(question.compaction)
-                self._pool.refresh(self._session)
-            else:
-                await self._transcript.sync()
-                for steer in self._steers:  # a restart would run one that is still queued, and repeat this
-                    await steer.transcript.feed.ended()
+            if (answer := await self._questions.answer(question)) and question.ticket:
+                self._runner.send(answer)
         except HotbedError as error:
             self._turn.fail(error)
             self.kill()
-        if question.ticket:
-            self._runner.send(answer)
-
-    async def _ask(self, question: frames.Ask) -> str:
-        turn, request_id = self._turn, new_id()
-        if turn.ending.done():
-            return "the turn is over."
-        self._transcript.publish("permission_request", {"request_id": request_id, **question.request})
-        self._transcript.write()
-        self._questions += 1
-        if self._questions == 1:
-            self._watchdog.pause()
-        refusal = await turn.permissions.open(request_id)
-        self._questions -= 1
-        if not turn.ending.done():
-            if not self._questions:
-                self._watchdog.resume()
-            resolution = {"request_id": request_id, "allowed": not refusal, "reason": refusal or None}
-            self._transcript.publish("permission_resolved", resolution)
-        return refusal
 
     async def _resume_once_written(self) -> None:
         with contextlib.suppress(HotbedError):
@@ -224,7 +173,7 @@ class Run:
     def _force_cancel(self) -> None:
         if not self._turn.ending.done():
             self.kill()
-            self._turn.end("run_completed", {"status": "cancelled", "usage": {}})
+            self._turn.end("run_completed", CANCELLED)
 
     def _on_gone(self, gone: asyncio.Future[int | None]) -> None:
         turn, status = self._turn, gone.result()
@@ -233,33 +182,16 @@ class Run:
                 self._runner.log.warning("runner_died_after_turn", how=describe_exit(status))
         elif self._cancelling:
             self._force_cancel()
-        elif (
-            not self._heard
-            and not self._retried
-            and (self._runner.launch.standby or self._runner.pid is None)
-        ):
-            # It may have been dead before it was chosen. Nothing has happened yet, so nothing is repeated.
+        elif self._may_retry():
             self._retried = True
             try:
                 self._send_request(self._pool.take_new(self._profile.settings, "standby_died"))
             except OSError:
-                turn.fail(_death(status))
+                turn.fail(runner_death(status))
         else:
-            turn.fail(_death(status))
+            turn.fail(runner_death(status))
 
-
-def _death(status: int | None) -> HotbedError:
-    if status == frames.EXIT_GRACE_OVER:
-        return HotbedError(
-            "interrupted", "The runner was told to stop, and the turn outlasted the grace period."
-        )
-    if status == frames.EXIT_OTHER_BUILD:
-        return HotbedError(
-            "build_mismatch", "Hotbed was upgraded under the running daemon. Run `hotbed stop`."
-        )
-    how = describe_exit(128 - status if status and status > 128 else status)
-    return HotbedError(
-        "runner_died",
-        f"The turn's process {how} before it finished. The session is intact: send the next prompt, "
-        "and see `hotbed logs` if it happens again.",
-    )
+    def _may_retry(self) -> bool:
+        """It may have been dead before it was chosen. Nothing has happened yet, so nothing is repeated."""
+        unproven = self._runner.launch.standby or self._runner.pid is None
+        return unproven and not self._heard and not self._retried

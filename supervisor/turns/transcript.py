@@ -36,7 +36,7 @@ class Transcript:
         self.row, self.content = row, content
         self.feed = Feed(row.session_id, row.input_id)
         self.journal = session.asides if row.aside else session.journal
-        self.owes_prompt = False  # the turn has its place in the conversation, and the log lacks its prompt
+        self._owes_prompt = False
         self._session, self._database, self._on_failure = session, database, on_failure
 
     async def enqueue(self, request: bytes) -> None:
@@ -51,6 +51,7 @@ class Transcript:
             await self.save()
         except HotbedError:
             self.row.request = self.row.idempotency_key = None  # it was refused, so a retry must run
+            self._owes_prompt = False
             raise
         self.acknowledge()
 
@@ -63,6 +64,10 @@ class Transcript:
             await self._database.write(save_turn(self.row), self._session.saved())
         except sqlite3.Error as error:
             raise storage_failure(error, self._session.id) from None
+
+    def owe_prompt(self) -> None:
+        """The turn has its place in the conversation, and the log lacks its prompt. A compaction has none."""
+        self._owes_prompt = bool(self.content)
 
     def mark_start(self) -> None:
         if end := self.journal.end:
@@ -77,8 +82,8 @@ class Transcript:
 
     def write(self, record: bytes | None = None) -> asyncio.Future[None] | None:
         """Start logging the prompt, the events so far and `record`, in that order."""
-        prompt = _encode(UserMessage(self.row.input_id, 0, self.content)) if self.owes_prompt else None
-        self.owes_prompt = False
+        prompt = _encode(UserMessage(self.row.input_id, 0, self.content)) if self._owes_prompt else None
+        self._owes_prompt = False
         written = None
         for item in filter(None, (prompt, self.feed.take_unlogged(), record)):
             written = self.journal.append(item)

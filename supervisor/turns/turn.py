@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 from time import monotonic_ns
 
 import msgspec
@@ -10,14 +11,14 @@ import structlog
 from hotbed.errors import HotbedError
 from hotbed.protocol.events import Payload
 from hotbed.protocol.frames import Steer
-from hotbed.protocol.records import Content, Image, StoredEvent, text_of
+from hotbed.protocol.records import Content, Image, StoredEvent
 from supervisor.profiles import Resolved
 from supervisor.store.rows import State, TurnRow
 from supervisor.store.session import Session
 from supervisor.telemetry.steps import Steps
 from supervisor.telemetry.ttft import Timing
+from supervisor.turns.endings import CANCELLED, further_details
 from supervisor.turns.permissions import Permissions
-from supervisor.turns.replay import SEQUENCE_JUMP
 from supervisor.turns.request import StoredRequest
 from supervisor.turns.run import Run
 from supervisor.turns.services import Services
@@ -27,8 +28,6 @@ log = structlog.get_logger()
 _NEXT = {State.QUEUED: (State.RUNNING, State.DONE), State.RUNNING: (State.DONE,)}
 # A write wakes a thread, which competes with the first token. With a real model this is hidden in its wait.
 _STORE_AFTER_S = 0.003
-CANCELLED = {"status": "cancelled", "usage": {}}
-INTERRUPTED = HotbedError("interrupted", "The daemon stopped during this turn, which was not run again.")
 
 
 class Turn:
@@ -38,7 +37,7 @@ class Turn:
         session: Session,
         row: TurnRow,
         content: Content,
-        resolved: Resolved | None,  # None for one that was queued before a restart
+        resolved: Resolved | None,  # None after a restart: see recovery.py
         received_ns: int,
     ) -> None:
         self.services, self.session, self.row, self.resolved = services, session, row, resolved
@@ -54,16 +53,22 @@ class Turn:
         self.ending: asyncio.Future[tuple[str, Payload]] = loop.create_future()
         self.urgent: asyncio.Future[None] = loop.create_future()  # nothing is gained by delaying the store
         self._admitted: asyncio.Future[None] = loop.create_future()
-        self._was_running = row.state == State.RUNNING
-        self._is_new = resolved is not None
         self._submitting = False
 
     @property
     def holds_session(self) -> bool:
         return self.row.state != State.DONE and not self.row.aside
 
+    @property
+    def is_sessions_only(self) -> bool:
+        """Whether the session has had no other prompt. Its count includes this one once that is stored."""
+        others = self.session.row.turns - (1 if self.stored.done() else 0)
+        return not self.row.aside and others <= 0
+
     def submit(self) -> None:
         self.session.turns[self.input_id] = self
+        if self.row.idempotency_key:
+            self.session.keyed_turns[self.row.idempotency_key] = self
         self.services.turns.add(self)
         self._submitting = True
         self.services.queue.add(self)
@@ -73,7 +78,7 @@ class Turn:
     def start(self) -> None:
         """The queue's call. With nothing to wait for, the request is with its runner before this returns."""
         self.timing.stages["queue"] = monotonic_ns() - self.timing.received_ns
-        if self._submitting and self._is_new and not self.row.aside and self.session.ready:
+        if self._submitting and self.resolved and not self.row.aside and self.session.ready:
             self._claim_place()
             self._hand_over()
         self._admitted.set_result(None)
@@ -105,8 +110,12 @@ class Turn:
             self.urgent.set_result(None)
 
     async def _live(self) -> None:
+        key = self.row.idempotency_key
         try:
-            terminal = await self._reach_terminal()
+            with self._failing_on_error():
+                await self._begin()
+            terminal = await self._conclude()
+            self._let_go()
             if self.stored.result() is None:
                 await self.transcript.finish(terminal)
             if self.run is not None:
@@ -117,31 +126,17 @@ class Turn:
             self.services.queue.leave(self)
             self.services.turns.discard(self)
             del self.session.turns[self.input_id]
+            if key and self.session.keyed_turns.get(key) is self:
+                del self.session.keyed_turns[key]
 
-    async def _reach_terminal(self) -> StoredEvent:
-        try:
-            await self._store_prompt()
-            await asyncio.wait((self._admitted, self.ending), return_when=asyncio.FIRST_COMPLETED)
-            if self._was_running:
-                if terminal := await self._reopen():
-                    return self._let_go(terminal, report=False)
-            elif self.run is None and not self.ending.done():
-                await self._start_late()
-        except HotbedError as error:
-            self.fail(error)
-        except Exception as error:
-            log.exception("turn_crashed", session_id=self.session.id, input_id=self.input_id)
-            self.fail(HotbedError("internal_error", f"The daemon failed with {error!r}. See `hotbed logs`."))
-        event_type, payload = await self.ending
-        terminal = await self.transcript.end(event_type, await self._completed(event_type, payload))
-        return self._let_go(terminal, report="steered_into" not in payload)
+    async def _begin(self) -> None:
+        await self._store_prompt()
+        await self._wait_in_line()
+        if self.run is None and not self.ending.done():
+            await self._start_late()
 
     async def _store_prompt(self) -> None:
-        if self.resolved is None:
-            self.stored.set_result(None)
-            if not self._was_running:
-                self.transcript.acknowledge()
-            return
+        assert self.resolved is not None
         if self.run is not None:
             timer = asyncio.get_running_loop().call_later(_STORE_AFTER_S, self.hurry)
             await self.urgent
@@ -152,50 +147,32 @@ class Turn:
             )
         except HotbedError as error:
             self.stored.set_result(error)
-            self.transcript.owes_prompt = False
             raise
         self.stored.set_result(None)
         if self.run is not None and not self.ending.done():
             self.transcript.write()
 
+    async def _wait_in_line(self) -> None:
+        await asyncio.wait((self._admitted, self.ending), return_when=asyncio.FIRST_COMPLETED)
+
     async def _start_late(self) -> None:
         """The queue already has this turn as waiting, so it must hear first, or a crash would run it twice."""
-        try:
-            await self.session.open()
-        finally:
-            self._claim_place()
-        if self.resolved is None:
-            request = msgspec.json.decode(self.row.request or b"{}", type=StoredRequest)
-            self.resolved = await request.resolve(self.session, self.services.profiles)
+        await self._prepare()
         await self.transcript.save()
         self.timing.stages["queue"] = monotonic_ns() - self.timing.received_ns
         if not self.ending.done():
             self._hand_over()
 
-    async def _reopen(self) -> StoredEvent | None:
-        """For a turn that was running when the daemon died. Returns its terminal event, if that was logged."""
-        feed = self.transcript.feed
+    async def _prepare(self) -> None:
         try:
             await self.session.open()
-            remains = await self.transcript.remains()
-        except HotbedError:
-            feed.skip_to(SEQUENCE_JUMP)
-            self.transcript.owes_prompt = bool(self.transcript.content)
-            raise
-        if remains.terminal:
-            feed.skip_to(remains.terminal.sequence - 1)
-            feed.publish(remains.terminal, logged=True)
-            return remains.terminal
-        feed.skip_to(remains.last_sequence + SEQUENCE_JUMP)
-        self.transcript.owes_prompt = not remains.has_prompt and bool(self.transcript.content)
-        if not remains.acknowledged:
-            self.transcript.acknowledge()
-        raise INTERRUPTED
+        finally:
+            self._claim_place()
 
     def _claim_place(self) -> None:
         self._move(State.RUNNING)
         self.transcript.mark_start()
-        self.transcript.owes_prompt = bool(self.transcript.content)
+        self.transcript.owe_prompt()
 
     def _hand_over(self) -> None:
         assert self.resolved is not None
@@ -206,39 +183,40 @@ class Turn:
         except HotbedError as error:
             self.fail(error)
 
-    async def _completed(self, event_type: str, payload: Payload) -> Payload:
-        """Add what only the supervisor knows."""
+    async def _conclude(self) -> StoredEvent:
+        """Wait for the ending, and publish it as the terminal event."""
+        event_type, payload = await self.ending
         if self.row.state == State.QUEUED:
             self.services.queue.leave(self)
             self.transcript.mark_start()
-            # It never joined the conversation, so this is where its prompt is kept.
-            return {**payload, "text": text_of(self.transcript.content)}
-        if event_type == "run_failed" and not (self.run and self.run.ended_itself):
-            with contextlib.suppress(HotbedError):
-                return {**payload, "tool_calls": (await self.transcript.remains()).calls}
-        if (total := self.timing.total_ns()) and (model := self.timing.all_stages().get("model_ttft")):
-            return {**payload, "ttft_us": {"total": total // 1000, "model": model // 1000}}
-        return payload
+        terminal = await self.transcript.end(event_type, payload | await further_details(self, event_type))
+        if "steered_into" not in payload:
+            self.row.ttft = self.services.recorder.record(self, terminal)
+        if terminal.event_type == "run_failed":
+            cause = terminal.payload["type"]
+            log.warning("turn_failed", session_id=self.session.id, input_id=self.input_id, type=cause)
+            if self.resolved and self.resolved.discovered:  # the model that was found may have gone
+                self.session.resolved = None
+        return terminal
 
-    def _let_go(self, terminal: StoredEvent, *, report: bool) -> StoredEvent:
+    def _let_go(self) -> None:
+        """The session's next turn may start."""
         if self.row.state == State.RUNNING and not self.row.aside:
             self.session.revision += 1
         self._move(State.DONE)
-        if report:
-            self.row.ttft = self.services.recorder.record(self, terminal)
-        if terminal.event_type == "run_failed":
-            log.warning(
-                "turn_failed",
-                session_id=self.session.id,
-                input_id=self.input_id,
-                type=terminal.payload["type"],
-            )
-            if self.resolved and self.resolved.discovered:
-                self.session.resolved = None
         self.services.queue.leave(self)
         # Soon, so that the terminal event is written to clients first.
         asyncio.get_running_loop().call_soon(self.services.pool.prime_if_idle, self.session)
-        return terminal
+
+    @contextlib.contextmanager
+    def _failing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except HotbedError as error:
+            self.fail(error)
+        except Exception as error:
+            log.exception("turn_crashed", session_id=self.session.id, input_id=self.input_id)
+            self.fail(HotbedError("internal_error", f"The daemon failed with {error!r}. See `hotbed logs`."))
 
     def _move(self, state: State) -> None:
         assert state in _NEXT[State(self.row.state)], f"{self.row.state} to {state}"

@@ -62,6 +62,17 @@ def test_no_route_passes_the_limit_and_a_full_queue_answers_429(daemon):
     assert {turn.finish().outcome for turn in turns} == {"success"}
 
 
+def test_a_key_finds_its_turn_while_it_waits_and_after_it_has_run(daemon):
+    session, running, release = occupy(daemon)
+    submit = lambda: [daemon.submit(session, idempotency_key=key) for key in "abc"]  # noqa: E731
+    waiting = submit()
+    assert (submit(), daemon.status()["queue"]["waiting"]) == (waiting, 3)
+    release()
+    running.finish()
+    daemon.follow(session, waiting[-1]).finish()
+    assert (submit(), len(daemon.model.requests)) == (waiting, 4)
+
+
 def test_cancelling_a_queued_turn_leaves_the_running_one(daemon):
     session, running, release = occupy(daemon)
     queued = daemon.submit(session, "never mind")
