@@ -254,13 +254,21 @@ def all_end(pids):
 
 
 @contextlib.contextmanager
-def shared_daemon(folder, **env):
-    """For a module's fixture: a daemon with faults on call, whose scripted model is `daemon.model`."""
-    with ScriptedModel(key=KEY) as model:
-        daemon = Daemon(clean_env(folder, model) | fault_env(folder) | env, folder)
-        daemon.model, daemon.switches = model, folder
+def running_daemon(folder, key=None, **env):
+    """For a fixture that tests share: a daemon whose scripted model is `daemon.model`."""
+    with ScriptedModel(key=key) as model:
+        daemon = Daemon(clean_env(folder, model) | env, folder)
+        daemon.model = model
         with contextlib.closing(daemon):
             yield daemon.start()
+
+
+@contextlib.contextmanager
+def shared_daemon(folder, **env):
+    """One with faults on call, and a model that insists on the key."""
+    with running_daemon(folder, KEY, **fault_env(folder) | env) as daemon:
+        daemon.switches = folder
+        yield daemon
 
 
 def afresh(daemon, workspace):

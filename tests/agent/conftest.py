@@ -4,21 +4,14 @@ import shutil
 
 import pytest
 
-from hotbed.scripted import ScriptedModel
 from tests.agent.user import User
-from tests.rig import Daemon, clean_env
+from tests.rig import running_daemon
 
 
 @pytest.fixture(scope="package")
 def shared_daemon(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("agent")
-    with ScriptedModel() as own_model:
-        daemon = Daemon(clean_env(folder, own_model) | {"HB_STANDBY_MAX": 2}, folder)
-        daemon.model = own_model
-        try:
-            yield daemon.start()
-        finally:
-            daemon.close()
+    with running_daemon(tmp_path_factory.mktemp("agent"), HB_STANDBY_MAX=2) as daemon:
+        yield daemon
 
 
 @pytest.fixture

@@ -1,20 +1,15 @@
 import pytest
 
-from hotbed.scripted import ScriptedModel
-from tests.rig import Daemon, clean_env
+from tests.rig import running_daemon
 
 
 @pytest.fixture(scope="module")
 def _shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")
     (folder / "workspace").mkdir()
-    with ScriptedModel() as model:
-        daemon = Daemon(clean_env(folder, model), folder / "workspace")
-        daemon.model = model
-        try:
-            yield daemon.start()
-        finally:
-            daemon.close()
+    with running_daemon(folder) as daemon:
+        daemon.workspace = folder / "workspace"
+        yield daemon
 
 
 @pytest.fixture
