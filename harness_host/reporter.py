@@ -38,6 +38,9 @@ class Reporter:
             Relay(Event(self.session_id, self.input_id, self._sequence, event_type, self._timestamp, payload))
         )
 
+    def warn(self, message: str) -> None:
+        self.emit("warning", {"message": message})
+
     def delta(self, event_type: str, delta: str) -> None:
         self.emit(event_type, {"delta": delta})
         if self._output_unseen:

@@ -8,11 +8,11 @@ from harness_host.agent import Agent
 from harness_host.auxiliary import title_for
 from harness_host.hooks import Hooks
 from harness_host.limits import Allowance
+from harness_host.milestones import announce_start, explain_failure
 from harness_host.notes import compose_note
 from harness_host.outside.waiting import await_catalogues
 from harness_host.reporter import Reporter
 from harness_host.workbench import Workbench
-from hotbed.errors import HotbedError
 from hotbed.processes.groups import end_descendants
 from hotbed.protocol.context import with_note
 from hotbed.protocol.events import Payload
@@ -30,6 +30,7 @@ class Turn:
             workbench, self._reporter, self._allowance, self._hooks, stored=not start.begin.aside
         )
         self.steering = self._agent.steering
+        self._has_prompt = bool(start.begin.content)  # or else it asks for a compaction
         self._cancellable: asyncio.Task[None] | None = None
         self._cancelled = False
         self._owes_end_hooks = bool(self._hooks) and not start.begin.aside
@@ -45,10 +46,12 @@ class Turn:
         self._cancelled = True
 
     async def run(self) -> None:
-        answered = await self.answer()
-        for errand in (self._late_end_hooks, self._end_processes, self._compact, self._title):
+        errands = [self._late_end_hooks, self._end_processes]
+        if await self.answer():
+            errands += [self._compact, self._title]
+        for errand in errands:
             try:
-                await errand(answered)
+                await errand()
             except Exception as error:
                 self._workbench.uplink.log_error("error_after_turn", error)
 
@@ -65,50 +68,41 @@ class Turn:
 
     def _announce(self) -> None:
         start, profile = self._start, self._workbench.profile
-        self._reporter.emit(
-            "run_started",
-            {
-                "harness_in_process": start.runner_pid == os.getpid(),
-                "runner_pid": start.runner_pid,
-                "harness_pid": os.getpid(),
-                "model": profile.model.label,
-                "scripted": profile.model.provider == "scripted",
-                "permission_mode": profile.settings.permission_mode,
-                "primed": start.load is None,
-                "stages_us": {stage: ns // 1000 for stage, ns in start.stages.items()},
-            },
-        )
-        for warning in filter(None, (start.warning, *self._workbench.plan.warnings)):
-            self._reporter.emit("warning", {"message": warning})
+        particulars = {
+            "harness_in_process": start.runner_pid == os.getpid(),
+            "harness_pid": os.getpid(),
+            "scripted": profile.model.provider == "scripted",
+            "primed": start.load is None,
+        }
+        announce_start(self._reporter, start, profile, particulars, self._workbench.plan.warnings)
 
     async def _outcome(self) -> tuple[str, Payload]:
         self._cancellable = asyncio.current_task()
         try:
             if self._cancelled:
                 raise asyncio.CancelledError
-            if not self._begin.content:
-                await self._agent.compactor.on_request()
-                return "run_completed", {"status": "success"}
-            await self._add_prompt()
-            ending = await self._agent.run()
-            payload = {"status": "limit", "reason": ending.limit} if ending.limit else {"status": "success"}
-            await self._end_hooks({**payload, "text": ending.text})
-            return "run_completed", payload
+            return "run_completed", await (
+                self._converse() if self._has_prompt else self._compact_on_request()
+            )
         except asyncio.CancelledError:
             if self._cancellable is not None:
                 self._cancellable.uncancel()
             return "run_completed", {"status": "cancelled"}
-        except HotbedError as error:
-            return "run_failed", {
-                "type": error.type,
-                "message": self._workbench.profile.redact(error.message),
-            }
         except Exception as error:
-            self._workbench.uplink.log_error("harness_crashed", error)
-            message = f"The harness failed with {type(error).__name__}. `hotbed logs` has the details."
-            return "run_failed", {"type": "harness_error", "message": message}
+            return "run_failed", explain_failure(error, self._workbench.profile, self._workbench.uplink)
         finally:
             self._cancellable = None
+
+    async def _converse(self) -> Payload:
+        await self._add_prompt()
+        ending = await self._agent.run()
+        payload = {"status": "limit", "reason": ending.limit} if ending.limit else {"status": "success"}
+        await self._end_hooks({**payload, "text": ending.text})
+        return payload
+
+    async def _compact_on_request(self) -> Payload:
+        await self._agent.compactor.on_request()
+        return {"status": "success"}
 
     async def _add_prompt(self) -> None:
         workbench, conversation = self._workbench, self._workbench.conversation
@@ -130,27 +124,21 @@ class Turn:
             self._owes_end_hooks = False
             await self._hooks.run("turn_end", details)
 
-    async def _late_end_hooks(self, _: bool) -> None:
+    async def _late_end_hooks(self) -> None:
         """A failure or a cancellation is reported first, since it should wait for nothing."""
         await self._end_hooks({"status": "failed", "text": "", **self._terminal})
 
-    async def _end_processes(self, _: bool) -> None:
+    async def _end_processes(self) -> None:
         try:
             await asyncio.gather(*self._hooks.background)
         finally:
             self._workbench.shell.close()
             end_descendants()
 
-    async def _compact(self, answered: bool) -> None:
-        if answered:
-            await self._agent.compactor.after_turn()
+    async def _compact(self) -> None:
+        await self._agent.compactor.after_turn()
 
-    async def _title(self, answered: bool) -> None:
-        if (
-            answered
-            and self._begin.content
-            and self._begin.wants_title
-            and self._workbench.profile.fast_model
-        ):
+    async def _title(self) -> None:
+        if self._has_prompt and self._begin.wants_title and self._workbench.profile.fast_model:
             title = await title_for(self._workbench.profile, text_of(self._begin.content))
             self._reporter.emit("session_titled", {"title": title})

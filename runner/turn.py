@@ -73,10 +73,7 @@ class Runner:
         prime, begin.prime = begin.prime or self._prime, None
         assert prime is not None
         try:
-            current = self._load is not None and not (
-                self._load.plan.inputs.changed() or self._tools.changed()
-            )
-            load = None if current else self._bootstrap(prime)
+            load = None if self._is_current() else self._bootstrap(prime)
         except HotbedError as error:
             self._supervisor.send(Failed(error.type, error.message))
             return
@@ -84,6 +81,10 @@ class Runner:
         stages = self._arrival_stages(begin.sent_ns, received_ns)
         stages["bootstrap"] = handed_ns - received_ns
         self._hosting.send(Start(begin, load, stages, handed_ns, os.getpid(), self._hosting.warning))
+
+    def _is_current(self) -> bool:
+        """Whether the harness is primed, and with files that have not changed since."""
+        return self._load is not None and not self._load.plan.inputs.changed() and not self._tools.changed()
 
     def _arrival_stages(self, sent_ns: int, received_ns: int) -> Stages:
         """A request that was sent before the harness had loaded waited for that too."""

@@ -11,6 +11,7 @@ from harness_host.acp.leave import approval_for, option_for
 from harness_host.acp.messages import PermissionRequest, Stopped
 from harness_host.acp.narration import AgentCall, Narration
 from harness_host.acp.session import CANCELLED, Session
+from harness_host.milestones import announce_start, explain_failure
 from harness_host.processes import ToolProcesses
 from harness_host.reporter import Reporter
 from harness_host.tools.base import ToolContext, ToolError
@@ -57,7 +58,7 @@ class Turn:
         narration = self._narration
         narration.finish()
         if self._program.noise and event_type == "run_completed":
-            self._warn(
+            self._reporter.warn(
                 f"The harness printed text that is not ACP, which was skipped: {self._program.noise!r}"
             )
         self._reporter.report_timing()
@@ -70,8 +71,8 @@ class Turn:
             if await self._unless_cancelled(self._prepare()) and (stopped := await self._prompt()):
                 return "run_completed", self._ending(stopped)
             return "run_completed", {"status": "cancelled"}
-        except HotbedError as error:
-            return "run_failed", {"type": error.type, "message": self._scope.profile.redact(error.message)}
+        except Exception as error:
+            return "run_failed", explain_failure(error, self._scope.profile, self._uplink)
 
     async def _unless_cancelled(self, work: Awaitable[object]) -> bool:
         task = asyncio.ensure_future(work)
@@ -106,24 +107,15 @@ class Turn:
         }
 
     def _announce(self) -> None:
-        start, profile = self._start, self._scope.profile
-        self._reporter.emit(
-            "run_started",
-            {
-                "harness": self._program.name,
-                "harness_in_process": False,
-                "runner_pid": start.runner_pid,
-                "harness_pid": self._program.pid,
-                "model": profile.model.label,
-                "scripted": False,
-                "permission_mode": profile.settings.permission_mode,
-                "primed": self._primed,
-                "resumed": self._session.resumed,
-                "stages_us": {stage: ns // 1000 for stage, ns in start.stages.items()},
-            },
-        )
-        for warning in filter(None, (start.warning, *self._session.warnings)):
-            self._warn(warning)
+        particulars = {
+            "harness": self._program.name,
+            "harness_in_process": False,
+            "harness_pid": self._program.pid,
+            "scripted": False,
+            "primed": self._primed,
+            "resumed": self._session.resumed,
+        }
+        announce_start(self._reporter, self._start, self._scope.profile, particulars, self._session.warnings)
 
     async def _prompt(self) -> Stopped | None:
         session = self._session
@@ -192,9 +184,6 @@ class Turn:
             request_id, task = self._questions.popitem()
             task.cancel()
             self._program.send(id=request_id, result=CANCELLED)
-
-    def _warn(self, message: str) -> None:
-        self._reporter.emit("warning", {"message": message})
 
 
 def _context_of(scope: Scope, processes: ToolProcesses) -> ToolContext:

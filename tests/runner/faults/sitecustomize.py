@@ -103,9 +103,9 @@ def patch_harness(_):
         if event := getattr(frame, "event", None):
             reach(getattr(event, "event_type", None), self)
 
-    async def faulty_compact(self, answered):
+    async def faulty_compact(self):
         reach("compaction", self._workbench.uplink)
-        await compact(self, answered)
+        await compact(self)
 
     async def faulty_warm(self, workbench):
         if switched_on("endless_priming"):

@@ -1,0 +1,36 @@
+"""How a turn reports its start and its failure, whichever harness runs it."""
+
+from collections.abc import Iterable
+
+from harness_host.reporter import Reporter
+from harness_host.uplink import Uplink
+from hotbed.errors import HotbedError
+from hotbed.protocol.events import Payload
+from hotbed.protocol.frames import Start
+from hotbed.settings.profile import Profile
+
+
+def announce_start(
+    reporter: Reporter, start: Start, profile: Profile, particulars: Payload, warnings: Iterable[str]
+) -> None:
+    reporter.emit(
+        "run_started",
+        {
+            **particulars,
+            "runner_pid": start.runner_pid,
+            "model": profile.model.label,
+            "permission_mode": profile.settings.permission_mode,
+            "stages_us": {stage: ns // 1000 for stage, ns in start.stages.items()},
+        },
+    )
+    for warning in filter(None, (start.warning, *warnings)):
+        reporter.warn(warning)
+
+
+def explain_failure(error: Exception, profile: Profile, uplink: Uplink) -> Payload:
+    """The payload of `run_failed`. An error that was not foreseen is logged with its traceback."""
+    if isinstance(error, HotbedError):
+        return {"type": error.type, "message": profile.redact(error.message)}
+    uplink.log_error("harness_crashed", error)
+    message = f"The harness failed with {type(error).__name__}. `hotbed logs` has the details."
+    return {"type": "harness_error", "message": message}
