@@ -133,8 +133,7 @@ def test_generated_requests_get_answers_that_fit_the_schema(daemon, document):
             keep_at_home(case, daemon, session)
             response = case.call(base_url=ORIGIN, session=client)
             statuses.add(response.status_code)
-            not_ready = case.path == "/healthz"  # 503 is its answer while the blank standby is replaced
-            case.validate_response(response, checks=CHECKS[1:] if not_ready else CHECKS)
+            case.validate_response(response, checks=CHECKS)
 
         send()
 

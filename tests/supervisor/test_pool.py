@@ -278,3 +278,15 @@ def test_many_turns_leak_no_descriptor_process_or_ledger_entry(serve, model, tmp
     for _ in range(8):
         one_round()
     eventually(lambda: all(now <= then for now, then in zip(holdings(), before, strict=True)))
+
+
+def test_a_rush_leaves_the_daemon_healthy_and_the_pool_as_it_was(serve):
+    daemon = serve(HB_STANDBY_MAX=2)
+    sessions = [daemon.session() for _ in range(6)]
+    for _ in range(3):
+        turns = [daemon.begin(session) for session in sessions]
+        assert daemon.request("GET", "/healthz")[0] == 200
+        assert [turn.finish().outcome for turn in turns] == ["success"] * 6
+    daemon.turn(sessions[0])
+    daemon.primed(sessions[0])
+    eventually(lambda: len(daemon.descendants()) == 4)  # the fork server, a blank and two primed

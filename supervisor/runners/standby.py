@@ -1,0 +1,61 @@
+"""A runner that waits for a turn, and what it was primed with."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from hotbed.settings.declared import TurnSettings
+from hotbed.settings.profile import Profile
+from supervisor.profiles import Resolved
+from supervisor.runners.handle import Runner
+from supervisor.store.session import Session
+
+PRIMING_DEADLINE_S = 60.0
+# Starting or killing a process competes for the CPU with the turn that caused it, so it waits this long.
+COURTESY_S = 0.01
+
+
+class Kind(NamedTuple):
+    """What is fixed when a runner starts."""
+
+    in_process: bool
+    forked: bool
+
+    @classmethod
+    def of(cls, settings: TurnSettings) -> "Kind":
+        return cls(settings.harness_in_process, settings.fork_server and sys.platform == "linux")
+
+
+class Standby(Struct, eq=False):
+    runner: Runner
+    kind: Kind
+    ready: bool = False
+    # The fingerprint. The runner checks the workspace's files itself, when the turn arrives.
+    session: Session | None = None
+    revision: int = 0
+    resolved: Resolved | None = None
+    expiry: asyncio.TimerHandle | None = None
+
+    def miss(self, session: Session, profile: Profile) -> str:
+        if self.session is not session or self.revision != session.revision:
+            return "log_changed"
+        return "" if self.resolved and self.resolved.profile == profile else "settings_changed"
+
+    def expire_in(self, seconds: float, expire: Callable[[], object]) -> None:
+        self.keep()
+        self.expiry = asyncio.get_running_loop().call_later(seconds, expire)
+
+    def keep(self) -> None:
+        if self.expiry is not None:
+            self.expiry.cancel()
+            self.expiry = None
+
+    def dismiss(self) -> None:
+        self.expire_in(COURTESY_S, self.runner.kill)
+
+    def status(self) -> dict[str, object]:
+        session_id = self.session and self.session.id
+        return {"pid": self.runner.pid, "session_id": session_id, "ready": self.ready, **self.kind._asdict()}
