@@ -12,6 +12,8 @@ from scripts.bench.cases import (
     agent_loop,
     clients,
     first_token,
+    load,
+    network,
     old_sessions,
     outside_harness,
     outside_tools,
@@ -49,6 +51,14 @@ CASES: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "mcp-sessions": outside_tools.shared_servers,
     "mcp-definitions": outside_tools.definition_bytes,
     "prefix": safety.stable_prefix,
+    "network": network.after_thinking,
+    "idle-close": network.idle_close,
+    "no-pauses": load.no_pauses,
+    "first-turn": load.first_turn,
+    "streams": load.streams,
+    "burst": load.burst,
+    "soak": load.soak,
+    "idle-cpu": load.idle_cpu,
     "crashes": safety.crashes,
 }
 # The clients block without timeouts of their own, which would cost a system call in each timed read.

@@ -87,6 +87,10 @@ class Daemon:
         stream = self._connection.finish()
         return Turn(first_text_ms, stopwatch.ms(), _text_of_clean_turn(stream))
 
+    def prewarm(self) -> None:
+        assert self._connection
+        self._connection.ask(encode_request("POST", f"/v1/sessions/{self.session_id}/prewarm"))
+
     def run_command(self) -> float:
         return exec_to_first_text([_PROGRAM, "run", PROMPT], self.workspace, self._variables)
 

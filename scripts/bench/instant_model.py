@@ -106,6 +106,9 @@ class _Server:
         with client, suppress(ConnectionError):
             while True:
                 body = _receive(client, buffer)
+                if buffer.startswith(b"GET "):  # codex asks for a list of models
+                    client.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+                    continue
                 usual = self._for_responses if buffer.startswith(b"POST /v1/responses") else self._default
                 self._answer(client, body, usual)
         self._buffers.append(buffer)
@@ -126,7 +129,7 @@ def _receive(client: socket.socket, buffer: bytearray) -> memoryview:
     view, filled = memoryview(buffer), 0
     while (head_end := buffer.find(HEAD_END, 0, filled)) < 0:
         filled += _read_some(client, view[filled:])
-    length = content_length(buffer[:head_end])
+    length = 0 if buffer.startswith(b"GET ") else content_length(buffer[:head_end])
     if length is None:
         raise ValueError("the instant model needs a Content-Length")
     start = head_end + len(HEAD_END)

@@ -39,8 +39,9 @@ class Rig:
     def hotbed(self, **settings: str) -> Daemon:
         return self._owned(Daemon(self.folder(), self.workspace, self.model.url, self._variables | settings))
 
-    def pi(self) -> Pi:
-        return self._owned(Pi(self.folder(), self.workspace, self.model.url, self._variables))
+    def pi(self, model_url: str = "", ca_file: Path | None = None) -> Pi:
+        variables = self._variables | ({"NODE_EXTRA_CA_CERTS": str(ca_file)} if ca_file else {})
+        return self._owned(Pi(self.folder(), self.workspace, model_url or self.model.url, variables))
 
     def codex(self, model_url: str = "", ca_file: Path | None = None) -> Codex:
         url = model_url or self.model.url
