@@ -63,7 +63,7 @@ class Caller:
         if (server := await self._find(request.key)) is None:
             answer = Unavailable("its config has changed since this turn was sent")
         elif isinstance(request, Fetch):
-            answer = await server.catalogue(request.wait_s, patient=request.patient)
+            answer = await server.catalogue(request)
         else:
             answer = await server.invoke(request)
         answer.ticket = request.ticket

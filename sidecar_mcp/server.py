@@ -62,14 +62,16 @@ class Server:
         invalidate(self.source.rules.key, self._around)
         self._tend()
 
-    async def catalogue(self, wait_s: float, *, patient: bool) -> Listed | Unavailable:
+    async def catalogue(self, request: sidecar.Fetch) -> Listed | Unavailable:
         """For a turn that found none in the cache."""
+        wait_s, patient = request.wait_s, request.patient
         self._around.counters["turn_waits"] += 1
         self._around.on_change()
         if self._error and not patient:
             return Unavailable(self._error)
-        if self._tools is None or not 0 <= time.time() - self._fetched_at < self.source.ttl_s:
-            fetching = self._fetch()
+        stale = self._tools is None or not 0 <= time.time() - self._fetched_at < self.source.ttl_s
+        if stale or request.afresh:
+            fetching = self._fetch(renew=stale)
             left_s = wait_s if patient else self._began_at + wait_s - time.time()
             await asyncio.wait([fetching], timeout=max(left_s, 0))
             if not fetching.done():
@@ -159,19 +161,20 @@ class Server:
     def _is_fetching(self) -> bool:
         return self._fetching is not None and not self._fetching.done()
 
-    def _fetch(self) -> asyncio.Task[Connection]:
+    def _fetch(self, *, renew: bool = True) -> asyncio.Task[Connection]:
+        """Without `renew`, a turn that has the cache off does not pay for writing it."""
         if self._fetching is None or self._fetching.done():
             self._began_at = time.time()
-            self._fetching = self._around.start(self._fetch_or_fail())
+            self._fetching = self._around.start(self._fetch_or_fail(renew))
             self._fetching.add_done_callback(lambda _: self._tend())
             self._around.on_change()
         return self._fetching
 
-    async def _fetch_or_fail(self) -> Connection:
+    async def _fetch_or_fail(self, renew: bool) -> Connection:
         """A failure leaves the cache as it was."""
         self._around.counters["fetches"] += 1
         try:
-            connection = await self._list_and_store()
+            connection = await self._list_and_store(renew)
         except Exception as error:
             self._around.counters["fetch_failures"] += 1
             self._error, self._failures = self._around.explain(error), self._failures + 1
@@ -180,15 +183,17 @@ class Server:
             raise
         finally:
             self._around.on_change()
-        self._error, self._failures, self._fetched_at = "", 0, time.time()
-        self._due_at = self._fetched_at + max(self.source.ttl_s * _REFRESH_AT or math.inf, _LEAST_PAUSE_S)
+        self._error, self._failures = "", 0
+        if renew:
+            self._fetched_at = time.time()
+            self._due_at = self._fetched_at + max(self.source.ttl_s * _REFRESH_AT or math.inf, _LEAST_PAUSE_S)
         return connection
 
-    async def _list_and_store(self) -> Connection:
+    async def _list_and_store(self, renew: bool) -> Connection:
         """A list that an invalidation overtook is fetched again, and in the end used without being cached."""
         for _ in range(_FETCH_ROUNDS):
             connection = await self.dialler.connection()
-            invalidations, epoch = self._invalidations, await self._begin()
+            invalidations, epoch = self._invalidations, await self._begin() if renew else None
             connection.verified, self._tools = True, None
             try:
                 async with asyncio.timeout(sidecar.LIST_TIMEOUT_S):
@@ -221,8 +226,10 @@ class Server:
         if before == content:
             self._around.counters["unchanged_fetches"] += 1
         elif epoch is not None:
+            self._around.counters["catalogue_writes"] += 1
             self._around.send(Changed(key))
         elif before is not None:
+            self._due_at = 0
             invalidate(key, self._around)
         return True
 

@@ -30,6 +30,9 @@ _LAST_WORDS_S = 0.1
 _STDERR_LINE_BYTES = 1 << 16
 _STDERR_PAUSE_S = 0.002  # between reads, so that a flood cannot take over the event loop
 _EDGE_BYTES = 200
+_KEPT_OUT = (
+    " (it starts in a private folder until you run `hotbed trust` in the workspace or give it a `cwd`)"
+)
 # SDKs put a response's id first or last.
 _ID = re.compile(rb'^\{(?:\s*"jsonrpc":\s*"2.0",)?\s*"id":\s*(\d+)|"id":\s*(\d+)\s*\}\s*$')
 
@@ -108,7 +111,9 @@ class ServerProcess:
     def obituary(self) -> str:
         how = describe_exit(self._exited.result() if self._exited.done() else None)
         said = self._around.redact(" ".join(self._complaints))
-        return f"its process {how}" + (f", saying: {said}" if said else "")
+        return (
+            f"its process {how}" + _KEPT_OUT * self._address.kept_out + (f", saying: {said}" if said else "")
+        )
 
     @contextlib.asynccontextmanager
     async def transport(self) -> AsyncIterator[tuple[Any, Any]]:
@@ -135,6 +140,8 @@ class ServerProcess:
         address = self._address
         (its_in, stdin), (stdout, its_out), (stderr, its_err) = os.pipe(), os.pipe(), os.pipe()
         try:
+            if address.kept_out:
+                os.makedirs(address.cwd, 0o700, exist_ok=True)
             self.pid, self._exited = self._around.reaper.spawn(
                 address.command,
                 cwd=address.cwd,

@@ -24,6 +24,7 @@ COUNTERS = (
     "fetches",
     "fetch_failures",
     "unchanged_fetches",
+    "catalogue_writes",
     "invalidations",
     "turn_waits",
 )

@@ -1,6 +1,6 @@
 """Which harness takes a session's turns, and the profile of one that is not the built-in one."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import structs
 
@@ -28,7 +28,7 @@ def outside_profile(
         return {name: env[name] for name in names if name in env}
 
     # A key that the daemon lends comes with its server's address, or it would be sent to another.
-    known = (*providers.BUILT_IN.values(), *config.providers.values())
+    known = providers.keyed_servers(config.providers)
     plain = {**tool_env, **present({provider.base_url_env for provider in known})}
     keys = present(providers.secret_variables(config.providers))
     return Profile(
@@ -38,9 +38,14 @@ def outside_profile(
     )
 
 
-def unapplied(name: str, config: Config, chosen: Values) -> list[str]:
+def unapplied(name: str, config: Config, chosen: Values, servers: Collection[str]) -> list[str]:
     """Warnings for what the user asked for and an outside harness will not do."""
     warnings = [f"Hooks do not run with the harness {name}."] if config.hooks else []
+    if servers:
+        warnings.append(
+            f"The harness {name} gets no MCP servers from Hotbed, so it goes without "
+            f"{', '.join(map(repr, servers))}. Set them up in that agent's own config."
+        )
     if "model" in chosen:
         warnings.append(
             f"The harness {name} picks its own model, so {chosen['model']!r} is ignored. "

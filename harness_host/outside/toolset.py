@@ -72,7 +72,8 @@ class Toolset:
             settings.mcp_required_wait_ms if patient or not settings.composio_cache else settings.mcp_wait_ms
         )
         timeout_s = wait_ms / 1000 + (_SIDECAR_START_S if wait_ms else 0)
-        answer = await self._link.ask(Fetch(source.key, wait_ms / 1000, patient), timeout_s)
+        request = Fetch(source.key, wait_ms / 1000, patient, afresh=not settings.composio_cache)
+        answer = await self._link.ask(request, timeout_s)
         if not isinstance(answer, Listed):
             return answer.reason if isinstance(answer, Unavailable) else "the sidecar has not answered yet"
         self.lists[source.name] = answer.tools

@@ -95,6 +95,7 @@ class Fetch(Request):
     key: str
     wait_s: float
     patient: bool  # the wait counts from now, and not from when the server was started
+    afresh: bool  # the turn has the cache off, though others that share the server may not
 
 
 class Invoke(Request):

@@ -44,6 +44,9 @@ class Experiment:
             return {NO_ARM: settings}
         return {label: structs.replace(settings, **values) for label, values in self._arms.items()}
 
+    def draws(self, switch: str, chosen: Collection[str]) -> bool:
+        return switch in self._switches and self._switches.isdisjoint(chosen)
+
     def require_fair(self, usual: TurnSettings) -> None:
         primed = sum(settings.standby for settings in self.arms(usual).values())
         if 0 < self._standby_max < primed:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from hotbed.errors import HotbedError
 from hotbed.settings.config import CONFIG_LIMIT
 from hotbed.settings.home import Home
-from hotbed.settings.providers import BUILT_IN, Env, Provider, layered
+from hotbed.settings.providers import Env, Provider, layered
 
 TOKEN = "HB_TOKEN"
 _ASSIGNMENT = re.compile(r"\s*(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=([^\0]*)")
@@ -39,13 +39,8 @@ def save_keys(home: Home, keys: Env) -> None:
 
 
 def over_keys(keys: Env, env: Env, providers: Mapping[str, Provider]) -> dict[str, str]:
-    """`env` over the file's values, where a key and its server are a pair: neither outlives the other."""
-    keys = dict(keys)
-    for provider in (*BUILT_IN.values(), *providers.values()):
-        stored, given = keys.get(provider.api_key_env), env.get(provider.api_key_env, "").strip()
-        if stored and given and stored != given:
-            keys.pop(provider.base_url_env, None)
-    return layered(keys, env, providers)
+    """The file was saved from some earlier shell, so its server is not where a different key belongs."""
+    return layered(keys, env, providers, rotating=False)
 
 
 def read_private(path: str) -> str:

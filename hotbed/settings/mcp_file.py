@@ -55,7 +55,7 @@ class Entry(
         implied = (
             "stdio" if not url else "sse" if url.partition("?")[0].rstrip("/").endswith("/sse") else "http"
         )
-        transport = _TRANSPORTS.get(re.sub("[-_]", "", self.type.lower()) or implied)
+        transport = _TRANSPORTS.get(re.sub(r"[-_\s]", "", self.type.lower()) or implied)
         if transport is None:
             raise ValueError(f"its type is {self.type!r}, but must be stdio, http, sse or composio")
         if transport == "stdio" and not self.command:
@@ -69,8 +69,10 @@ def parse_entry(name: str, raw: object) -> Entry:
     """Raises ValueError."""
     if not name.strip() or len(name) > 100 or not name.isprintable():
         raise ValueError("its name must be 1 to 100 printable characters")
+    if isinstance(raw, dict):
+        raw = {key: value for key, value in raw.items() if value is not None}
     try:
-        entry = msgspec.convert(raw, Entry)
+        entry = msgspec.convert(raw, Entry, strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
     if entry.env_file:

@@ -46,6 +46,9 @@ BUILT_IN = {
     "ollama": Provider("http://127.0.0.1:11434/v1", "openai", "OLLAMA_HOST"),
     "scripted": Provider("", "openai", "SCRIPTED_BASE_URL"),
 }
+COMPOSIO = Provider(
+    "https://backend.composio.dev", base_url_env="COMPOSIO_BASE_URL", api_key_env="COMPOSIO_API_KEY"
+)
 _BEARER_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 _OPENAI_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _OTHER_KEYS = (
@@ -54,7 +57,6 @@ _OTHER_KEYS = (
     "GEMINI_API_KEY",
     "GROQ_API_KEY",
     "XAI_API_KEY",
-    "COMPOSIO_API_KEY",
 )
 _COLLECTOR_KEYS = ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS")
 
@@ -73,8 +75,13 @@ def _key_variables(provider: Provider) -> tuple[str, ...]:
     return (provider.api_key_env, *([_BEARER_TOKEN] if provider.api_key_env == "ANTHROPIC_API_KEY" else []))
 
 
+def keyed_servers(providers: Mapping[str, Provider]) -> tuple[Provider, ...]:
+    """Everything whose key and address may come from the environment."""
+    return (*BUILT_IN.values(), *providers.values(), COMPOSIO)
+
+
 def secret_variables(providers: Mapping[str, Provider]) -> set[str]:
-    known = (*BUILT_IN.values(), *providers.values())
+    known = keyed_servers(providers)
     return {name for provider in known for name in _key_variables(provider) if name} | {
         *_OTHER_KEYS,
         *_COLLECTOR_KEYS,
@@ -82,17 +89,23 @@ def secret_variables(providers: Mapping[str, Provider]) -> set[str]:
     }
 
 
-def layered(daemon: Env, caller: Env, providers: Mapping[str, Provider]) -> dict[str, str]:
-    """The caller's variables over the daemon's. The daemon's key never follows a caller to another server."""
-    env = dict(daemon)
-    for provider in (*BUILT_IN.values(), *providers.values()):
-        moved = _value(caller, provider.base_url_env) and (
-            base_url_of(provider, caller) != base_url_of(provider, daemon)
-        )
-        if moved or any(_value(caller, name) for name in _key_variables(provider)):
-            for name in _key_variables(provider):
+def layered(under: Env, over: Env, providers: Mapping[str, Provider], *, rotating: bool) -> dict[str, str]:
+    """One set of variables over another, where a key belongs to its server.
+
+    A key from `under` never goes to another server that `over` names. A different key in `over`, with no
+    server beside it, is for `under`'s server if `rotating`, and otherwise for the provider's own.
+    """
+    env = dict(under)
+    for server in keyed_servers(providers):
+        names = _key_variables(server)
+        held, given = ({_value(layer, name) for name in names} - {""} for layer in (under, over))
+        moved = _value(over, server.base_url_env) and base_url_of(server, over) != base_url_of(server, under)
+        if moved or given:
+            for name in names:
                 env.pop(name, None)
-    return env | {name: value for name, value in caller.items() if value.strip()}
+        if held and given - held and not rotating:
+            env.pop(server.base_url_env, None)
+    return env | {name: value for name, value in over.items() if value.strip()}
 
 
 def model_from_keys(env: Env, providers: Mapping[str, Provider]) -> str:

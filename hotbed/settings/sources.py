@@ -33,6 +33,7 @@ class Address(Struct, frozen=True, omit_defaults=True):
     transport: Transport
     command: tuple[str, ...] = ()
     cwd: str = ""
+    kept_out: bool = False  # of an untrusted workspace, so `cwd` is a private folder that the sidecar makes
     env: dict[str, str] = {}
     url: str = ""
     headers: dict[str, str] = {}
@@ -52,7 +53,7 @@ class Source(Struct, frozen=True):
     address: Address
     fingerprint: str
     workspace: str
-    origin: str  # the file that declares it
+    origin: str  # the file that declares it, or words for what else does
     declaration: str  # a digest of its entry there, before variables are filled in
     secrets: tuple[str, ...]
     ttl_s: float  # 0 with the cache off

@@ -1,4 +1,4 @@
-"""Works out a workspace's sources of outside tools from its files and the caller's environment."""
+"""Works out a workspace's sources of outside tools from its files and from what the caller brings."""
 
 import hashlib
 import os
@@ -15,11 +15,11 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.sidecar import Health
 from hotbed.settings import providers
 from hotbed.settings.declared import TurnSettings
-from hotbed.settings.mcp_file import Entry, McpFile, Scalar, parse_entry
+from hotbed.settings.mcp_file import SERVERS_LIMIT, Entry, McpFile, Scalar, parse_entry
 from hotbed.settings.sources import Address, Rules, Source
 
-COMPOSIO_KEY = "COMPOSIO_API_KEY"
-ENVIRONMENT = "the environment"
+COMPOSIO_KEY = providers.COMPOSIO.api_key_env
+ENVIRONMENT, REQUEST = "the environment", "the request"  # origins that are not files
 # All that a server gets unless its entry names more. Nothing here changes from one command to the next.
 _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_ALL|TZ|TMPDIR|XDG_(CACHE|CONFIG|DATA|STATE)_HOME|XDG_RUNTIME_DIR"
@@ -30,7 +30,14 @@ _SECRET_NAME = re.compile(
     r"key|token|secret|passw|auth(?!or\b|or_)|credential|cookie|(^|_)(pat|pass|pwd)$", re.I
 )
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_RELATIVE = re.compile(r"(--?[\w-]+=)?(\.\.?(?:/.*)?)", re.DOTALL)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class Place(msgspec.Struct, frozen=True):
+    workspace: str
+    trusted: bool
+    private_folders: str  # where servers start while it is not trusted
 
 
 class Configured(msgspec.Struct):
@@ -47,10 +54,41 @@ class Configured(msgspec.Struct):
 
 
 def configure(
-    files: Mapping[str, bytes | None], workspace: str, env: Mapping[str, str], settings: TurnSettings
+    files: Mapping[str, bytes | None],
+    brought: Mapping[str, object],
+    place: Place,
+    env: Mapping[str, str],
+    settings: TurnSettings,
 ) -> Configured:
-    """A later file wins. A bad file or entry is named, and the others load."""
-    found, entries = Configured(workspace), dict[str, tuple[str, object]]()
+    """A later file wins, and what the caller `brought` wins over all. A bad file or entry is named."""
+    if len(brought) > SERVERS_LIMIT:
+        raise HotbedError("bad_request", f"`mcp_servers` names more than {SERVERS_LIMIT} servers.")
+    found = Configured(place.workspace)
+    standing = _standing_entries(files, env, found)
+    for name, (origin, raw) in [
+        *standing.items(),
+        *((name, (REQUEST, raw)) for name, raw in brought.items()),
+    ]:
+        overridden = origin != REQUEST and name in brought
+        try:
+            entry = parse_entry(name, raw)
+            if entry.disabled or not entry.enabled:
+                found.unusable += [] if overridden else [Health(name, "disabled", origin=origin)]
+                continue
+            found.declarations.add(_declaration(name, entry))  # other callers may be using an overridden one
+            if not overridden:
+                found.sources.append(_Filling(name, origin, entry, place, env).source(settings))
+        except ValueError as error:
+            problem = f"The MCP server {name!r} in {origin} is left out: {error}."
+            found.unusable += [] if overridden else [Health(name, "invalid", origin=origin, error=problem)]
+    return found
+
+
+def _standing_entries(
+    files: Mapping[str, bytes | None], env: Mapping[str, str], found: Configured
+) -> dict[str, tuple[str, object]]:
+    """Each with its origin."""
+    entries = dict[str, tuple[str, object]]()
     for path, content in files.items():
         try:
             if content:
@@ -60,27 +98,7 @@ def configure(
     declared = any(isinstance(raw, dict) and raw.get("type") == "composio" for _, raw in entries.values())
     if env.get(COMPOSIO_KEY, "").strip() and not declared:
         entries.setdefault("composio", (ENVIRONMENT, {"type": "composio"}))
-    for name, (origin, raw) in entries.items():
-        try:
-            entry = parse_entry(name, raw)
-            if entry.disabled or not entry.enabled:
-                found.unusable.append(Health(name, "disabled", origin=origin))
-                continue
-            found.declarations.add(declaration := _declaration(name, entry))
-            found.sources.append(_Filling(entry, workspace, env).source(name, origin, declaration, settings))
-        except ValueError as error:
-            problem = f"The MCP server {name!r} in {origin} is left out: {error}."
-            found.unusable.append(Health(name, "invalid", origin=origin, error=problem))
-    return found
-
-
-def without_strayed_key(
-    env: dict[str, str], given: Mapping[str, str], own: Mapping[str, str]
-) -> dict[str, str]:
-    """The daemon's Composio key never follows a caller to another server."""
-    url = "COMPOSIO_BASE_URL"
-    strays = given.get(url) and given[url] != own.get(url) and not given.get(COMPOSIO_KEY)
-    return {name: value for name, value in env.items() if name != COMPOSIO_KEY} if strays else env
+    return entries
 
 
 def _digest(*parts: object) -> str:
@@ -96,13 +114,14 @@ def _declaration(name: str, entry: Entry) -> str:
 class _Filling:
     """Fills in one entry's variables, and notes the secrets that it meets. Raises ValueError."""
 
-    def __init__(self, entry: Entry, workspace: str, env: Mapping[str, str]) -> None:
-        self._entry, self._workspace, self._env = entry, workspace, env
+    def __init__(self, name: str, origin: str, entry: Entry, place: Place, env: Mapping[str, str]) -> None:
+        self._name, self._origin, self._entry = name, origin, entry
+        self._place, self._workspace, self._env = place, place.workspace, env
         self._home = env.get("HOME") or os.path.expanduser("~")
         self._secrets: set[str] = set()
 
-    def source(self, name: str, origin: str, declaration: str, settings: TurnSettings) -> Source:
-        entry = self._entry
+    def source(self, settings: TurnSettings) -> Source:
+        name, entry = self._name, self._entry
         address = {"stdio": self._local, "composio": self._composio}.get(entry.transport, self._remote)()
         for label, value in _labelled(address):
             self._note(label, value)
@@ -113,8 +132,8 @@ class _Filling:
             address,
             fingerprint,
             self._workspace,
-            origin,
-            declaration,
+            self._origin,
+            _declaration(name, entry),
             tuple(sorted(self._secrets)),
             ttl_s=settings.composio_cache_ttl_ms / 1000 if settings.composio_cache else 0,
             idle_s=settings.mcp_idle_ms / 1000,
@@ -132,7 +151,24 @@ class _Filling:
             command = [self._path(word) for word in shlex.split(entry.command)]  # as Cursor allows
         if not command or not command[0]:
             raise ValueError("its `command` is empty")
-        return Address("stdio", tuple(command), cwd, env)
+        if entry.cwd or self._place.trusted:
+            return Address("stdio", tuple(command), cwd, env=env)
+        return self._kept_out(command, env)
+
+    def _kept_out(self, command: list[str], env: dict[str, str]) -> Address:
+        """A launcher such as `npx` or `python -m` runs what it finds in its folder, outside the sandbox."""
+        program, *arguments = command
+        if "/" in program and not os.path.isabs(program):
+            raise ValueError(f"{program} would be this workspace's own file. Run `hotbed trust` there first")
+        folder = os.path.join(self._place.private_folders, _digest(self._name, self._workspace))
+        return Address("stdio", (program, *map(self._anchored, arguments)), folder, kept_out=True, env=env)
+
+    def _anchored(self, argument: str) -> str:
+        if not (found := _RELATIVE.fullmatch(argument)):
+            return argument
+        return (found[1] or "") + os.path.join(self._workspace, found[2].removeprefix("./")).removesuffix(
+            "/."
+        )
 
     def _remote(self) -> Address:
         entry = self._entry
@@ -140,9 +176,13 @@ class _Filling:
         return self._at(self._fill(entry.url or entry.server_url), headers)
 
     def _composio(self) -> Address:
-        url = self._entry.url or "${COMPOSIO_BASE_URL:-https://backend.composio.dev}"
-        address = self._at(self._fill(url), {"x-api-key": self._fill(f"${{{COMPOSIO_KEY}}}")})
-        return msgspec.structs.replace(address, user=self._fill("${COMPOSIO_USER_ID:-default}").strip())
+        url = self._fill(self._entry.url) or providers.base_url_of(providers.COMPOSIO, self._env)
+        if not (key := self._env.get(COMPOSIO_KEY)):
+            raise ValueError(f"the variable {COMPOSIO_KEY} is not set")
+        if self._origin == REQUEST and self._entry.url:  # or the daemon's key could follow it there
+            raise ValueError(f"give its address as {providers.COMPOSIO.base_url_env} in `env`, not as `url`")
+        user = self._env.get("COMPOSIO_USER_ID", "").strip() or "default"
+        return msgspec.structs.replace(self._at(url, {"x-api-key": key}), user=user)
 
     def _at(self, url: str, headers: Mapping[str, str]) -> Address:
         url, env = url.strip(), self._env
@@ -164,13 +204,16 @@ class _Filling:
 
     def _path(self, value: Scalar) -> str:
         text = self._fill(value)
-        return self._home + text[1:] if text == "~" or text.startswith("~/") else text
+        from_home = self._origin != REQUEST and (text == "~" or text.startswith("~/"))
+        return self._home + text[1:] if from_home else text
 
     def _fill(self, value: Scalar) -> str:
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
         text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
         if "\0" in text:
             raise ValueError("a value holds a NUL character")
-        return _VARIABLE.sub(self._variable, text)
+        # A client has filled in its own values, and may not read the daemon's variables through them.
+        return text if self._origin == REQUEST else _VARIABLE.sub(self._variable, text)
 
     def _variable(self, found: re.Match[str]) -> str:
         name, default = found.groups()

@@ -32,7 +32,9 @@ async def check_servers(services: Services, workspace: str, caller: Caller) -> l
     checks = []
     for server in servers:
         if server.state == "ready":
-            checks.append(Check("mcp", "ok", f"{server.name} has {server.tools} tools."))
+            checks.append(
+                Check("mcp", "ok", f"{server.name} has {server.tools} tool{'s' * (server.tools != 1)}.")
+            )
         elif server.state not in ("invalid", "disabled"):
             detail = f"{server.name}: {server.error.rstrip('.') or server.state}."
             fix = f"Check its entry in {server.origin}. `hotbed logs` has its output."

@@ -21,7 +21,7 @@ from hotbed.protocol.channel import Channel
 from hotbed.protocol.frames import Log, Ready, Reaped, Spawned
 from hotbed.settings.home import Home
 from hotbed.settings.sources import Source
-from supervisor.outside.config import ENVIRONMENT, Configured
+from supervisor.outside.config import ENVIRONMENT, REQUEST, Configured
 from supervisor.runners.backoff import Backoff
 from supervisor.runners.children import Children
 
@@ -50,11 +50,11 @@ class Sidecar:
         self._backoff, self._restarts, self._closed = Backoff(), 0, False
 
     def reconcile(self, configured: Configured) -> None:
-        """Retires what a workspace's files no longer declare. Other callers' variables are no concern."""
+        """Retires what a workspace's files no longer declare. What other callers bring is no concern."""
         for key, (source, _) in list(self._sources.items()):
             if (
                 source.workspace == configured.workspace
-                and source.origin != ENVIRONMENT
+                and source.origin not in (ENVIRONMENT, REQUEST)
                 and source.declaration not in configured.declarations
             ):
                 self._retire(key)

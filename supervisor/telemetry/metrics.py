@@ -18,7 +18,7 @@ _NOT_MEASURES = ("settings", "pid")
 # A number in the status document is a gauge, unless its key ends in one of these words.
 _COUNTS = re.compile(
     r"(^|_)(hits|misses|starts|restarts|extensions|parses|evictions|fallbacks|shed_bytes|lines|calls|connects"
-    r"|reconnects|errors|failures|refreshes|fetches|invalidations|timeouts|requests|writes)$"
+    r"|reconnects|errors|failures|refreshes|fetches|invalidations|timeouts|requests|writes|waits)$"
 )
 # Its keys that hold one number for each value of a label.
 _LABELS = {"starts": "start", "misses": "reason", "fallbacks": "reason"}
@@ -92,6 +92,8 @@ def _readings(section: Mapping[str, Any], prefix: str, labels: dict[str, str]) -
             continue
         elif key in _LABELS:
             yield from ((path, labels | {_LABELS[key]: name}, count) for name, count in value.items())
+        elif key == "counters":
+            yield from _readings(value, prefix, labels)
         elif prefix and all(
             isinstance(member, dict) for member in value.values()
         ):  # such as servers, by name

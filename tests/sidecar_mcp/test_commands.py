@@ -16,8 +16,9 @@ from tests.sidecar_mcp.project import Project, odd, on_sdk, tool
 
 def test_servers_are_added_listed_used_and_removed_without_a_restart(project):
     project.offer(tool("t"))
+    project.configure()  # the server reads its tools from the workspace
     cli, entry = project.daemon.cli, odd()
-    assert "mine: ready, 1 tools" in cli("mcp", "add", "mine", "--", entry["command"], *entry["args"]).stdout
+    assert "mine: ready, 1 tool" in cli("mcp", "add", "mine", "--", entry["command"], *entry["args"]).stdout
     assert cli("mcp", "add", "mine", "--", "true").returncode == 2
     (listed,) = json.loads(cli("mcp", "list", "--json").stdout)["servers"]
     project.model.say(Reply(calls=[("mcp__mine__t", {})]), "Done.")

@@ -1,0 +1,58 @@
+"""A turn's variables. Later wins: the keys file, the daemon's own, the caller's."""
+
+import os
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from hotbed.errors import HotbedError
+from hotbed.protocol.text import well_formed
+from hotbed.settings import providers
+from hotbed.settings.config import Config
+from hotbed.settings.keys import is_secret, over_keys
+from supervisor.profiles.secrets import concealable, secrets_in, without_secrets
+from supervisor.telemetry import logs
+
+
+class Environment(Struct):
+    variables: dict[str, str]
+    for_tools: dict[str, str]
+    secrets: set[str]
+
+
+class Environments:
+    def __init__(self, *, auto_started: bool) -> None:
+        self._own = {well_formed(name): well_formed(value) for name, value in os.environ.items()}
+        # A daemon that some shell happened to start must not lend that shell's choices to other shells.
+        self._lends = not auto_started
+        self._keys: Mapping[str, str] = {}
+        self._key_secrets: set[str] = set()
+
+    def use_keys(self, keys: Mapping[str, str]) -> None:
+        self._keys = keys
+        self._key_secrets |= concealable(value for name, value in keys.items() if is_secret(name))
+        logs.conceal(self._key_secrets)
+
+    def for_children(self, config: Config) -> dict[str, str]:
+        return without_secrets(os.environ, config, secrets_in(self._own, config))
+
+    def for_caller(
+        self, given: dict[str, str], config: Config, *, after_restart: bool = False
+    ) -> Environment:
+        _check_variables(given)
+        whole = "PATH" in given and not after_restart  # a shell's environment, and not a few extra variables
+        env = given
+        if self._lends or not whole:
+            env = providers.layered(self._own, env, config.providers, rotating=True)
+        if self._keys:
+            env = over_keys(self._keys, env, config.providers)
+        secrets = secrets_in(self._own, config) | secrets_in(env, config) | self._key_secrets
+        return Environment(
+            env, without_secrets(given if whole else self._own | given, config, secrets), secrets
+        )
+
+
+def _check_variables(env: Mapping[str, str]) -> None:
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise HotbedError("bad_request", f"{name!r} in `env` cannot be an environment variable.")

@@ -1,0 +1,65 @@
+"""The config files that apply in a workspace: the user's, and its own while it is trusted."""
+
+import os
+
+from msgspec import Struct
+
+from hotbed.errors import HotbedError
+from hotbed.settings import parsing, providers
+from hotbed.settings.config import CONFIG_LIMIT, Config, config_digest, parse_config, workspace_config_file
+from hotbed.settings.declared import DaemonSettings, TurnSettings
+from hotbed.settings.experiment import Experiment
+from hotbed.settings.home import Home
+from hotbed.settings.inputs import Inputs
+from hotbed.settings.mcp_file import workspace_mcp_file
+
+
+class Files(Struct):
+    config: Config
+    mcp: dict[str, bytes | None]  # by path, the later winning
+    trusted: bool
+    warnings: list[str]
+    inputs: Inputs
+
+
+def read_files(home: Home, workspace: str, trusted_digest: str | None) -> Files:
+    inputs = Inputs()
+    config = user_config(home, inputs)
+    path, servers_path = workspace_config_file(workspace), workspace_mcp_file(workspace)
+    content = None if path == home.config_file else read_config(inputs, path)
+    servers = read_config(inputs, servers_path)
+    mcp = {home.mcp_file: read_config(inputs, home.mcp_file)}
+    if trusted_digest != config_digest(content, servers):
+        warnings = [
+            f"{name} is new or has changed, and is ignored until you run `hotbed trust` there."
+            for name, found in ((path, content), (servers_path, servers))
+            if found is not None
+        ]
+        return Files(config, mcp, False, warnings, inputs)
+    own, warnings = parse_config(content, path), []
+    for name in parsing.only(parsing.DAEMON, own.values):
+        warnings.append(f"{name} in {path} is ignored: set it in {home.config_file}.")
+        del own.values[name]
+    return Files(config.under(own), mcp | {servers_path: servers}, True, warnings, inputs)
+
+
+def user_config(home: Home, inputs: Inputs) -> Config:
+    return parse_config(read_config(inputs, home.config_file), home.config_file)
+
+
+def read_config(inputs: Inputs, path: str) -> bytes | None:
+    try:
+        return inputs.read(path, CONFIG_LIMIT + 1)
+    except OSError as error:
+        raise HotbedError("bad_setting", f"Cannot read {path}: {error.strerror}.") from None
+
+
+def startup_settings(home: Home) -> tuple[DaemonSettings, TurnSettings]:
+    """The daemon's settings, and those of a turn whose caller brings none."""
+    config = user_config(home, Inputs())
+    values = config.values | parsing.from_environment(os.environ)
+    usual = TurnSettings(**parsing.only(parsing.TURN, values))
+    providers.check_models(usual, config.providers)
+    settings = DaemonSettings(**parsing.only(parsing.DAEMON, values))
+    Experiment(settings).require_fair(usual)
+    return settings, usual

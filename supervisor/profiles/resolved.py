@@ -1,0 +1,61 @@
+"""A profile with all that goes with it, kept for as long as what it was made from holds."""
+
+import hashlib
+import random
+
+from msgspec import Struct, structs
+
+from hotbed.protocol.api import Caller
+from hotbed.settings.declared import TurnSettings
+from hotbed.settings.inputs import Inputs
+from hotbed.settings.profile import Profile
+from hotbed.settings.sources import Source
+from supervisor.outside.config import REQUEST
+
+
+class Resolved(Struct):
+    profile: Profile
+    tool_env: dict[str, str]
+    warnings: list[str]
+    # What it was made from.
+    settings: dict[str, object]
+    env: dict[str, str] | None
+    mcp_servers: dict[str, dict[str, object]]
+    inputs: Inputs
+    revision: int  # of trust and the keys file
+    storable_env: dict[str, str] | None  # the part of `env` that is sure to hold no secret
+    discovered: bool  # the model is whatever Ollama had just then
+    sources: tuple[Source, ...] = ()
+    arm: str = ""
+    arms: "tuple[Resolved, ...]" = ()  # under HB_AB, itself as each arm would have it
+
+    def holds_for(self, caller: Caller, revision: int) -> bool:
+        asked = caller.settings, caller.env, caller.mcp_servers, revision
+        return (
+            asked == (self.settings, self.env, self.mcp_servers, self.revision) and not self.inputs.changed()
+        )
+
+    def lend_to(self, caller: Caller) -> None:
+        """A steer or a prewarm that brings no environment or settings goes on with these."""
+        if caller.env is None and not caller.settings:
+            caller.env, caller.settings = self.env, self.settings
+            caller.mcp_servers = caller.mcp_servers or self.mcp_servers
+
+    def with_arms(self, arms: dict[str, TurnSettings]) -> "Resolved":
+        profiles = {arm: structs.replace(self.profile, settings=settings) for arm, settings in arms.items()}
+        self.arms = tuple(structs.replace(self, arm=arm, profile=each) for arm, each in profiles.items())
+        return self
+
+    def draw(self) -> "Resolved":
+        return random.choice(self.arms) if self.arms else self
+
+    def credentials(self) -> str:
+        """A digest of what is never stored, to tell after a restart whether the daemon still has it."""
+        profile = self.profile
+        endpoints = filter(None, (profile.model, profile.fast_model, profile.fallback_model))
+        model = (
+            profile.harness.env if profile.harness else [(e.base_url, e.key, e.headers) for e in endpoints]
+        )
+        brought = [source.rules.name for source in self.sources if source.origin == REQUEST]
+        held = (model, brought, [source.secrets for source in self.sources if source.secrets])
+        return hashlib.sha256(repr(held).encode()).hexdigest()

@@ -1,0 +1,142 @@
+"""From a caller to a profile. Later wins: config, trusted workspace config, environment, session, request."""
+
+import os
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from hotbed.protocol.api import Caller
+from hotbed.protocol.sidecar import Health
+from hotbed.settings import harnesses, parsing
+from hotbed.settings.declared import DaemonSettings, TurnSettings
+from hotbed.settings.experiment import Experiment
+from hotbed.settings.home import Home
+from hotbed.settings.inputs import Inputs
+from hotbed.settings.sources import Outside
+from supervisor.harnesses import outside_profile, require_same_harness, unapplied
+from supervisor.outside.config import Configured, Place, configure
+from supervisor.outside.sidecar import Sidecar
+from supervisor.profiles.environment import Environments
+from supervisor.profiles.files import Files, read_files, user_config
+from supervisor.profiles.models import built_in_profile
+from supervisor.profiles.resolved import Resolved
+from supervisor.profiles.secrets import concealable, storable
+from supervisor.store.database import Database, save_trust
+from supervisor.store.session import Session
+from supervisor.telemetry import logs
+
+
+class Profiles:
+    sidecar: Sidecar  # the daemon supplies it
+
+    def __init__(
+        self, home: Home, settings: DaemonSettings, database: Database, *, auto_started: bool
+    ) -> None:
+        self._home, self._settings, self._database = home, settings, database
+        self._environments = Environments(auto_started=auto_started)
+        self._experiment = Experiment(settings)
+        self._revision = 0  # raised so that nothing resolved earlier is reused
+
+    def use_keys(self, keys: Mapping[str, str]) -> None:
+        """The keys file's, which lie under every turn's environment and never enter a tool's."""
+        self._environments.use_keys(keys)
+        self._revision += 1
+
+    async def set_trust(self, workspace: str, digest: str | None) -> None:
+        await self._database.write(save_trust(workspace, digest))
+        self._revision += 1
+
+    def child_env(self) -> dict[str, str]:
+        """For Hotbed's own children, which get a turn's key with the turn."""
+        return self._environments.for_children(user_config(self._home, Inputs()))
+
+    async def resolve(self, session: Session, caller: Caller, *, after_restart: bool = False) -> Resolved:
+        if (last := session.resolved) and last.holds_for(caller, self._revision):
+            return last
+        return await self._resolve(session, caller, after_restart)
+
+    def outside(self, workspace: str, caller: Caller) -> Configured:
+        """The sources of outside tools that this caller's turn would have. Needs no session and no model."""
+        files = self._files(workspace)
+        env = self._environments.for_caller(caller.env or {}, files.config).variables
+        requested = parsing.from_keys(caller.settings, "the request")
+        values = files.config.values | parsing.from_environment(env) | requested
+        settings = TurnSettings(**parsing.only(parsing.TURN, values))
+        configured = self._sources(workspace, files, caller, env, settings)
+        configured.unusable += [Health("workspace", "disabled", error=warning) for warning in files.warnings]
+        return configured
+
+    async def _resolve(self, session: Session, caller: Caller, after_restart: bool) -> Resolved:
+        workspace, given, revision = session.row.workspace, caller.env or {}, self._revision
+        files = self._files(workspace)
+        config = files.config
+        env = self._environments.for_caller(given, config, after_restart=after_restart)
+
+        requested = parsing.from_keys(caller.settings, "the request")
+        asked = _asked_of(session, requested)
+        values = config.values | parsing.from_environment(env.variables) | asked
+        values |= parsing.from_keys({"harness": session.row.harness}, "the session")
+        settings = TurnSettings(**parsing.only(parsing.TURN, values))
+        warnings = files.warnings + self._daemon_wide_differences(values)
+        chosen = requested | parsing.from_environment(given)
+
+        logs.conceal(env.secrets)
+        if settings.harness == harnesses.BUILT_IN:
+            # Arms share their servers, so the catalogues are kept if any arm reads them.
+            cached = self._experiment.draws("composio_cache", chosen) or settings.composio_cache
+            shared = structs.replace(settings, composio_cache=cached)
+            outside = self._sources(workspace, files, caller, env.variables, shared)
+            profile, discovered = await built_in_profile(settings, config, env.variables)
+            warnings += outside.warnings()
+        else:
+            outside, discovered = Configured(workspace), False
+            profile = outside_profile(settings, config, env.variables, env.for_tools)
+            warnings += unapplied(settings.harness, config, asked, caller.mcp_servers)
+
+        rules = tuple(source.rules for source in outside.sources)
+        profile = structs.replace(
+            profile,
+            trusted=files.trusted,
+            secrets=tuple(sorted(env.secrets | concealable(outside.secrets()))),
+            outside=Outside(self.sidecar.token, rules) if rules else None,
+        )
+        return Resolved(
+            profile,
+            env.for_tools,
+            warnings,
+            caller.settings,
+            caller.env,
+            caller.mcp_servers,
+            files.inputs,
+            revision,
+            None if caller.env is None else storable(given, config),
+            discovered,
+            tuple(outside.sources),
+        ).with_arms(self._experiment.arms(profile.settings, chosen))
+
+    def _files(self, workspace: str) -> Files:
+        return read_files(self._home, workspace, self._database.trusted_digest(workspace))
+
+    def _sources(
+        self, workspace: str, files: Files, caller: Caller, env: Mapping[str, str], settings: TurnSettings
+    ) -> Configured:
+        place = Place(workspace, files.trusted, os.path.join(self._home.mcp, "folders"))
+        configured = configure(files.mcp, caller.mcp_servers, place, env, settings)
+        logs.conceal(concealable(configured.secrets()))
+        self.sidecar.reconcile(configured)
+        return configured
+
+    def _daemon_wide_differences(self, values: parsing.Values) -> list[str]:
+        return [
+            f"{parsing.variable(name)} is {value!r} here, but the daemon started with "
+            f"{getattr(self._settings, name)!r}. Run `hotbed stop` so that the next one takes it."
+            for name, value in parsing.only(parsing.DAEMON, values).items()
+            if value != getattr(self._settings, name)
+        ]
+
+
+def _asked_of(session: Session, requested: parsing.Values) -> parsing.Values:
+    chosen = {"model": session.row.model, "permission_mode": session.row.permission_mode}
+    asked = parsing.from_keys(chosen, "the session") | requested
+    require_same_harness(session.row.harness, asked)
+    return asked

@@ -1,0 +1,47 @@
+"""Which values are secret, and environments without them."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from hotbed.settings import providers
+from hotbed.settings.config import Config
+
+_SHORTEST_SECRET = 12  # shorter keys are placeholders such as "ollama", and common words
+_SECRET_HEADER = r"(?i)auth|key|token|secret"
+_STORED_VARIABLES = (
+    "PATH",
+    "HOME",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "PYTHONPATH",
+    "LANG",
+    "TMPDIR",
+    "SSL_CERT_FILE",
+)
+
+
+def concealable(values: Iterable[str]) -> set[str]:
+    return {value for value in values if len(value) >= _SHORTEST_SECRET}
+
+
+def secrets_in(env: Mapping[str, str], config: Config) -> set[str]:
+    values = {env.get(name, "").strip() for name in providers.secret_variables(config.providers)}
+    for provider in config.providers.values():
+        given = (value for name, value in provider.headers.items() if re.search(_SECRET_HEADER, name))
+        values |= {provider.api_key, *(value.rpartition(" ")[2] for value in given)}
+    return concealable(values)
+
+
+def without_secrets(env: Mapping[str, str], config: Config, secrets: set[str]) -> dict[str, str]:
+    names = providers.secret_variables(config.providers)
+    return {
+        name: value
+        for name, value in env.items()
+        if name not in names and not any(secret in value for secret in secrets)
+    }
+
+
+def storable(env: Mapping[str, str], config: Config) -> dict[str, str]:
+    urls = [provider.base_url_env for provider in providers.keyed_servers(config.providers)]
+    plain = [name for name in urls if not set("@?") & set(env.get(name, ""))]
+    return {name: env[name] for name in (*_STORED_VARIABLES, *plain) if name in env}
