@@ -64,8 +64,8 @@ class SessionRoutes:
 
     async def prewarm(self, request: web.Request) -> web.Response:
         body, session = await read_body(request, api.Caller), await self._session(request)
-        if body.env is None and not body.settings and session.resolved:
-            body.env, body.settings = session.resolved.env, session.resolved.settings
+        if session.resolved:
+            session.resolved.lend_to(body)
         if not session.turns and not session.ready:
             await session.open()
         await self._prime(session, body)
@@ -139,10 +139,7 @@ class SessionRoutes:
                 if turn.run is not None:
                     turn.run.kill()
             await asyncio.wait([turn.task for turn in turns], timeout=5)
-        if session.turns:
-            raise HotbedError(
-                "session_busy", f"The session {session.id} has a turn under way. Cancel it first."
-            )
+        session.require_idle()
         self._services.pool.discard(session)
 
     async def _session(self, request: web.Request) -> Session:

@@ -32,10 +32,14 @@ def _sequence(text: str) -> int:
     raise HotbedError("bad_request", "Last-Event-ID must be the id of an event from this stream.")
 
 
+def last_seen(request: web.Request) -> int:
+    """The sequence that a turn's stream resumes after."""
+    return _sequence(request.headers.get("Last-Event-ID") or "0")
+
+
 async def stream_turn(
-    request: web.Request, session: Session, turn: Turn | TurnRow, can_answer: bool | None
+    request: web.Request, session: Session, turn: Turn | TurnRow, after: int, can_answer: bool | None
 ) -> web.StreamResponse:
-    after = _sequence(request.headers.get("Last-Event-ID") or "0")
     response = web.StreamResponse(headers=_HEADERS)
     with contextlib.suppress(ConnectionError):
         await response.prepare(request)

@@ -9,10 +9,9 @@ from msgspec.structs import asdict
 from hotbed.errors import HotbedError
 from hotbed.protocol import api
 from supervisor.api.replies import read_body, read_query, reply
-from supervisor.api.streams import find_turn, stream_session, stream_turn
-from supervisor.store.rows import TurnRow
+from supervisor.api.streams import find_turn, last_seen, stream_session, stream_turn
 from supervisor.store.session import Session
-from supervisor.turns.intake import accept_compaction, accept_prompt
+from supervisor.turns.intake import Accept, accept_compaction, accept_prompt, accept_steer
 from supervisor.turns.services import Services
 from supervisor.turns.turn import Turn
 
@@ -23,38 +22,21 @@ class TurnRoutes:
 
     async def submit(self, request: web.Request) -> web.StreamResponse:
         received_ns = monotonic_ns()
-        body = await read_body(request, api.NewTurn)
-        session = await self._session(request)
-        turn = await accept_prompt(self._services, session, body, received_ns)
-        return await self._answer(request, session, turn, body)
+        return await self._take(request, await read_body(request, api.NewTurn), accept_prompt, received_ns)
 
     async def steer(self, request: web.Request) -> web.StreamResponse:
-        """A steer is a queued turn, and as safe as one, that the running turn is asked to take in."""
         received_ns = monotonic_ns()
-        body = await read_body(request, api.NewTurn)
-        session = await self._session(request)
-        running = self._first_unfinished(session)
-        if body.env is None and not body.settings and running.resolved:
-            body.env, body.settings = running.resolved.env, running.resolved.settings
-        body.aside, known = False, set(session.turns)
-        turn = await accept_prompt(self._services, session, body, received_ns)
-        if isinstance(turn, Turn) and turn.input_id not in known:
-            turn.stored.add_done_callback(lambda _: running.steer(turn))
-        return await self._answer(request, session, turn, body)
+        return await self._take(request, await read_body(request, api.NewTurn), accept_steer, received_ns)
 
     async def compact(self, request: web.Request) -> web.StreamResponse:
         received_ns = monotonic_ns()
         body = api.NewTurn(text="", **asdict(await read_body(request, api.Compact)))
-        session = await self._session(request)
-        turn = await accept_compaction(self._services, session, body, received_ns)
-        return await self._answer(request, session, turn, body)
+        return await self._take(request, body, accept_compaction, received_ns)
 
     async def cancel(self, request: web.Request) -> web.Response:
         body = await read_body(request, api.CancelTurn)
         session = await self._session(request)
-        turn = (
-            find_turn(self._services, session, body.input_id) if body.input_id else self._unfinished(session)
-        )
+        turn = find_turn(self._services, session, body.input_id) if body.input_id else session.current_turn
         active = isinstance(turn, Turn) and not turn.ending.done()
         if isinstance(turn, Turn) and active:
             turn.cancel()
@@ -71,17 +53,21 @@ class TurnRoutes:
     async def turn_events(self, request: web.Request) -> web.StreamResponse:
         query, session = read_query(request, api.EventsQuery), await self._session(request)
         turn = find_turn(self._services, session, request.match_info["input_id"])
-        return await stream_turn(request, session, turn, query.can_answer)
+        return await stream_turn(request, session, turn, last_seen(request), query.can_answer)
 
     async def session_events(self, request: web.Request) -> web.StreamResponse:
         query, session = read_query(request, api.EventsQuery), await self._session(request)
         return await stream_session(request, self._services, session, query.can_answer)
 
-    async def _answer(
-        self, request: web.Request, session: Session, turn: Turn | TurnRow, body: api.NewTurn
+    async def _take(
+        self, request: web.Request, body: api.NewTurn, accept: Accept, received_ns: int
     ) -> web.StreamResponse:
-        if "text/event-stream" in request.headers.get("Accept", ""):
-            return await stream_turn(request, session, turn, body.can_answer)
+        session = await self._session(request)
+        streams = "text/event-stream" in request.headers.get("Accept", "")
+        after = last_seen(request) if streams else 0  # first, so that a refused request starts nothing
+        turn = await accept(self._services, session, body, received_ns)
+        if streams:
+            return await stream_turn(request, session, turn, after, body.can_answer)
         if isinstance(turn, Turn):
             turn.permissions.listeners[True] += bool(body.can_answer)  # a promise that lasts the whole turn
             turn.hurry()
@@ -91,13 +77,3 @@ class TurnRoutes:
 
     async def _session(self, request: web.Request) -> Session:
         return await self._services.sessions.get(request.match_info["session_id"])
-
-    def _unfinished(self, session: Session) -> Turn | None:
-        return next((t for t in session.turns.values() if t.holds_session and not t.ending.done()), None)
-
-    def _first_unfinished(self, session: Session) -> Turn:
-        if turn := self._unfinished(session):
-            return turn
-        raise HotbedError(
-            "no_running_turn", "No turn is running in this session. Send this as a turn instead."
-        )

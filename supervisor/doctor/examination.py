@@ -41,7 +41,6 @@ class Doctor:
             asyncio.to_thread(check_path, (body.env or {}).get("PATH")),
             asyncio.to_thread(check_disk, self._home),
             check_servers(self._services, row.workspace, body),
-            # A further check goes here, as an awaitable that gives a list of Checks.
         )
         checks += [check for group in groups for check in group]
         if resolved:

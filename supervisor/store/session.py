@@ -64,6 +64,11 @@ class Session:
             return False
         return (self._is_new and not self.row.turns) or self.journal.settled
 
+    @property
+    def current_turn(self) -> "Turn | None":
+        """The one that is running, or else the next to run."""
+        return next((t for t in self.turns.values() if t.holds_session and not t.ending.done()), None)
+
     def pin_harness(self, name: str) -> None:
         """For a new session, whose log has no header yet."""
         self.row.harness = self._header["harness"] = name

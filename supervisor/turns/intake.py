@@ -1,6 +1,7 @@
 """From a client's request to a turn in the queue."""
 
 import base64
+from collections.abc import Awaitable, Callable
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import NewTurn
@@ -13,6 +14,7 @@ from supervisor.store.sessions import new_id
 from supervisor.turns.services import Services
 from supervisor.turns.turn import Turn
 
+Accept = Callable[[Services, Session, NewTurn, int], Awaitable[Turn | TurnRow]]
 _NO_PROMPT: Content = ()  # how a compaction is asked for, stored and sent to the runner
 
 
@@ -23,6 +25,23 @@ async def accept_prompt(
         raise HotbedError("bad_request", "`text` is empty.")
     images = (Image(image.media_type, base64.b64encode(image.data).decode()) for image in body.images)
     return await _accept(services, session, body, (Text(body.text), *images), received_ns)
+
+
+async def accept_steer(
+    services: Services, session: Session, body: NewTurn, received_ns: int
+) -> Turn | TurnRow:
+    """A steer is a queued turn, and as safe as one, that the running turn is asked to take in."""
+    if (running := session.current_turn) is None:
+        raise HotbedError(
+            "no_running_turn", "No turn is running in this session. Send this as a turn instead."
+        )
+    if running.resolved:
+        running.resolved.lend_to(body)
+    body.aside = False
+    turn = await accept_prompt(services, session, body, received_ns)
+    if isinstance(turn, Turn) and turn.timing.received_ns == received_ns:  # not an earlier one with its key
+        turn.stored.add_done_callback(lambda _: running.steer(turn))
+    return turn
 
 
 async def accept_compaction(

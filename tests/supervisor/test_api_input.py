@@ -172,3 +172,10 @@ def test_a_workspaces_own_modules_are_never_imported(unstarted, workspace):
     daemon = unstarted(HB_FORK_SERVER=0, HB_STANDBY=0, HB_HARNESS_IN_PROCESS=0)
     run = daemon.cli("run", "hello")
     assert (run.returncode, run.stdout.strip()) == (0, "[scripted] Done."), run.stderr
+
+
+def test_a_turn_refused_for_its_last_event_id_does_not_run(daemon):
+    session, headers = daemon.session(), {"Accept": "text/event-stream", "Last-Event-ID": "soon"}
+    assert daemon.request("POST", TURNS.format(session), {"text": "refused"}, headers)[0] == 400
+    assert daemon.turn(session).outcome == "success"
+    assert len(daemon.model.requests) == 1
