@@ -67,7 +67,9 @@ def configure(path: str) -> None:
 
 
 def conceal(secrets: Iterable[str]) -> None:
-    _secrets.update(dict.fromkeys(secrets))
+    for secret in secrets:
+        _secrets.pop(secret, None)  # to the back, so that one in use is the last to be forgotten
+        _secrets[secret] = None
     while len(_secrets) > _SECRETS_KEPT:
         del _secrets[next(iter(_secrets))]
 

@@ -1,0 +1,11 @@
+"""The log remembers a bounded number of secrets."""
+
+from supervisor.telemetry import logs
+
+
+def test_a_key_in_steady_use_stays_concealed_while_others_come_and_go(monkeypatch):
+    monkeypatch.setattr(logs, "_secrets", {})
+    for number in range(1000):
+        logs.conceal(["the-steady-key", f"passing-token-{number:04}"])
+        assert logs._concealed("sent the-steady-key") == "sent [redacted]"
+    assert len(logs._secrets) < 1000
