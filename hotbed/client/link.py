@@ -21,18 +21,25 @@ class Link:
         self._autostart, self._daemon_env = autostart, daemon_env
         self._idle: list[Connection] = []
 
-    async def call(self, method: str, target: str, content: bytes = b"", *, start: bool = True) -> Document:
-        connection = await self.open(request(method, target, content), start=start)
+    async def call(
+        self, method: str, target: str, content: bytes = b"", *, start: bool = True, repeatable: bool = False
+    ) -> Document:
+        message = request(method, target, content)
+        connection = await self.open(message, start=start, repeatable=repeatable or method == "GET")
         document: Document = json.loads(await connection.read_rest())
         self.keep(connection)
         return document
 
-    async def open(self, message: bytes, *, start: bool = True) -> Connection:
-        """A connection with a successful reply's body still to be read."""
+    async def open(self, message: bytes, *, start: bool = True, repeatable: bool = False) -> Connection:
+        """A connection with a successful reply's body still to be read. A daemon that is exiting may hang up
+        with no reply. Only a `repeatable` request then goes to the next one, since it may have been acted on."""
         try:
             return await self._exchange(message)
         except HotbedError as error:
             if not (start and self._autostart) or error.type not in ABSENT:
+                raise
+        except ConnectionError:
+            if not (start and self._autostart and repeatable):
                 raise
         from hotbed.client.autostart import start_daemon
 

@@ -107,9 +107,9 @@ class AsyncSession:
                 await self._link.call("DELETE", target, start=False)
 
     async def _create(self, workspace: str) -> None:
-        fields = {"workspace": workspace, "session_id": self.id or None}
-        try:
-            self.id = (await self._link.call("POST", "/v1/sessions", self._body(fields)))["session_id"]
+        body = self._body({"workspace": workspace, "session_id": self.id or None})
+        try:  # at worst, a repeat leaves an empty session behind
+            self.id = (await self._link.call("POST", "/v1/sessions", body, repeatable=True))["session_id"]
             self.created = True
         except HotbedError as error:
             if error.type != "session_exists":

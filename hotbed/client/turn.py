@@ -122,7 +122,7 @@ class AsyncTurn:
         """Send a request that makes the turn, or else follow the turn with that id."""
         self._submission, self.input_id = submission, input_id
         with contextlib.suppress(ConnectionError):  # its idempotency key makes it safe to send again
-            self._connection = await self._link.open(self._request())
+            self._connection = await self._link.open(self._request(), repeatable=True)
         if not input_id:
             await self._receive()
             self.input_id, self._submission = _decode(self._arrived[0].decode())[0]["input_id"], b""

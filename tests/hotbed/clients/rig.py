@@ -36,6 +36,25 @@ def held(*parts):
     return Reply(parts, hold=threading.Event())
 
 
+@contextlib.contextmanager
+def hanging_up_once(home):
+    """Stands in for a daemon that exits with a request unanswered."""
+
+    def hang_up():
+        with listener.accept()[0] as client:
+            client.recv(1)
+            listener.close()
+
+    home.mkdir(mode=0o700, exist_ok=True)
+    (home / "hotbed.sock").unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        at_short_path(str(home / "hotbed.sock"), listener.bind)
+        listener.listen()
+        threading.Thread(target=hang_up, daemon=True).start()
+        yield
+        assert listener.fileno() == -1
+
+
 class Terminal:
     def __init__(self, daemon, arguments, columns=100):
         self._master, slave = os.openpty()

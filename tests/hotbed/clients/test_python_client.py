@@ -7,7 +7,7 @@ import pytest
 import hotbed
 from hotbed.client.connection import open_reply
 from hotbed.scripted import Reply
-from tests.hotbed.clients.rig import WRITE, examples, held
+from tests.hotbed.clients.rig import WRITE, examples, hanging_up_once, held
 
 
 @pytest.fixture
@@ -53,6 +53,31 @@ def test_a_prompt_whose_reply_was_lost_runs_once(session, relay, model):
     relay.lose_reply = True
     assert session.send("hi").wait().status == "success"
     assert (relay.connections, len(model.requests), session.info()["turns"]) == (2, 1, 1)
+
+
+@pytest.mark.parametrize("first", ["create", "list", "turn"])
+def test_a_request_that_meets_an_exiting_daemon_goes_to_the_next(unstarted, model, first):
+    daemon = unstarted()
+    with hotbed.Client(home=daemon.home, env=daemon.env) as client:
+        if first == "turn":
+            session = client.session(workspace=daemon.workspace)
+            daemon.cli("stop")
+        with hanging_up_once(daemon.home):
+            if first == "list":
+                assert client.sessions() == []
+                return
+            if first == "create":
+                session = client.session(workspace=daemon.workspace)
+            assert (session.send("hi").wait().status, len(model.requests)) == ("success", 1)
+
+
+def test_a_request_that_may_have_had_an_effect_is_not_sent_again(daemon, relay, workspace):
+    with hotbed.Client(home=relay.home, env=daemon.env) as client:
+        session = client.session(workspace=workspace)
+        relay.lose_reply = True
+        with pytest.raises(ConnectionError):
+            session.fork()
+    assert relay.sent.count(b"/fork ") == 1
 
 
 @pytest.mark.parametrize("callback", [lambda request: request.tool_args["path"] == "a.txt", None])
