@@ -1,6 +1,7 @@
 """The `hotbed` command. Each subcommand's module is imported only when it is the one being run."""
 
 import importlib
+import os
 import sys
 import warnings
 
@@ -43,11 +44,25 @@ class _Commands(click.Group):
         )
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in _COMMANDS or args[0].startswith("-") or ctx.resilient_parsing:
+            return super().resolve_command(ctx, args)
+        import difflib
+
+        close = difflib.get_close_matches(args[0], _COMMANDS, n=1)
+        hint = f"Did you mean `hotbed {close[0]}`?" if close else "A prompt goes after `hotbed run`."
+        raise click.UsageError(f"No such command {args[0]!r}. {hint}", ctx)
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(hotbed.__version__, prog_name="hotbed")
 def _hotbed() -> None:
-    """Run AI agent turns, each in its own process."""
+    """Run AI agent turns, each in its own process.
+
+    Start with `hotbed chat`, or `hotbed run "fix the failing test"`.
+    """
 
 
 def main() -> None:
@@ -58,5 +73,15 @@ def main() -> None:
         click.echo(f"hotbed: {inert(error.message)}", err=True)
         sys.exit(2 if error.type in _USAGE_ERRORS else 1)
     except OSError as error:
-        click.echo(f"hotbed: {error}", err=True)
+        click.echo(f"hotbed: {inert(_explained(error))}", err=True)
         sys.exit(1)
+
+
+def _explained(error: OSError) -> str:
+    if error.filename:
+        return f"{error.filename}: {error.strerror}"
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return "The current folder no longer exists. Change to another."
+    return error.strerror or str(error)

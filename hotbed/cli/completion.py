@@ -12,7 +12,7 @@ from hotbed.errors import HotbedError
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script that completes commands, options and session ids in that shell."""
+    """Print a shell's completion script. It covers commands, options and session ids."""
     script = get_completion_class(shell)
     assert script is not None
     click.echo(script(context.find_root().command, {}, "hotbed", "_HOTBED_COMPLETE").source())

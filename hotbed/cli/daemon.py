@@ -5,13 +5,15 @@ import json
 import os
 import sys
 import time
+import warnings
 from collections import deque
 
 import click
 
 from hotbed.client.connection import Document, NoDaemon
 from hotbed.client.daemon import Daemon
-from hotbed.processes.programs import build_id, command
+from hotbed.processes.programs import command
+from hotbed.service.builds import OtherBuildWarning
 from hotbed.settings.home import Home
 
 _POLL_S = 0.2
@@ -20,7 +22,7 @@ _POLL_S = 0.2
 @click.command()
 @click.option("--quiet", is_flag=True, help="Once started, write only to the log file.")
 def serve(quiet: bool) -> None:
-    """Run the daemon in the foreground: [ttft] lines on stdout, logs on stderr."""
+    """Run the daemon in the foreground. [ttft] lines go to stdout, and logs to stderr."""
     argv = command("supervisor", *["--quiet"] * quiet)
     os.execv(argv[0], argv)
 
@@ -48,8 +50,6 @@ def _summary(document: Document) -> str:
         "misses": counted(pool["misses"]),
         "log reads": counted(reads | {"fallbacks": sum(cache["fallbacks"].values())}),
     }
-    if document["build"] != build_id():
-        lines["note"] = "the daemon is another build than this command; `hotbed stop` ends it"
     return "\n".join(f"{name:10} {value}" for name, value in lines.items())
 
 
@@ -67,9 +67,10 @@ def stop_daemon(force: bool) -> bool:
     """One that is not a service's. False if none runs."""
     import psutil
 
+    warnings.simplefilter("ignore", OtherBuildWarning)  # its advice is to do this
     try:
         document = Daemon(autostart=False).call("POST", "/v1/shutdown", {"force": force})
-    except NoDaemon:
+    except (NoDaemon, ConnectionError):  # the latter if it was just exiting
         return False
     if (running := document["queue"]["running"]) and not force:
         click.echo(f"Waiting for {running} running turn(s). `hotbed stop --force` interrupts them.", err=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from cache.durable import make_folders, replacing
-from hotbed.cli.terminal import one_line
+from hotbed.cli.terminal import counted, one_line
 from hotbed.client.connection import Document
 from hotbed.client.daemon import Daemon, caller
 from hotbed.errors import HotbedError
@@ -98,7 +98,7 @@ def login(name: str, browser: bool) -> None:
 
 @click.group()
 def integrations() -> None:
-    """Accounts connected through Composio, whose tools the model can call."""
+    """Accounts connected through Composio. The model can call their tools."""
 
 
 @integrations.command("list")
@@ -134,7 +134,7 @@ def _ask(route: str, **fields: object) -> Document:
 
 
 def _described(server: Document) -> str:
-    tools = "" if server["tools"] is None else f"{server['tools']} tools"
+    tools = "" if server["tools"] is None else counted(server["tools"], "tool")
     facts = ", ".join(filter(None, (server["state"], tools, server["transport"])))
     return one_line(f"{server['name']}: {facts}" + (f": {server['error']}" if server["error"] else ""), 1500)
 

@@ -47,7 +47,10 @@ def run(
     words: tuple[str, ...],
     **settings: object,
 ) -> None:
-    """Run one turn in the current folder, starting the daemon if none runs. A TEXT of - stands for stdin."""
+    """Run one turn in the current folder. Starts the daemon if none runs.
+
+    A TEXT of - stands for stdin, as in: git diff | hotbed run "Review this:" -
+    """
     require_one_session(session_id, latest)
     if aside and output_schema:
         raise click.UsageError(

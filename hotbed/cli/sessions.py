@@ -8,7 +8,7 @@ from datetime import datetime
 
 import click
 
-from hotbed.cli.terminal import inert, one_line
+from hotbed.cli.terminal import counted, inert, one_line
 from hotbed.client.connection import Document
 from hotbed.client.daemon import Daemon, query, session_path
 from hotbed.errors import HotbedError
@@ -39,7 +39,8 @@ def list_sessions(limit: int, here: bool, as_json: bool) -> None:
             if row["updated_at"]
             else "?"
         )
-        line = f"{row['session_id']}  {used}  {row['turns']:>3} turns  {row['workspace']}  {one_line(row['title'], 60)}"
+        turns = counted(row["turns"], "turn")
+        line = f"{row['session_id']:16}  {used}  {turns:9}  {row['workspace']}  {one_line(row['title'], 60)}"
         click.echo(json.dumps(row) if as_json else inert(line))
 
 

@@ -11,3 +11,7 @@ def inert(text: str) -> str:
 def one_line(text: str, width: int = 120) -> str:
     line = inert(" ".join(text[: 4 * width].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

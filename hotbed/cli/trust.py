@@ -15,7 +15,7 @@ from hotbed.settings.mcp_file import workspace_mcp_file
 @click.command()
 @click.option("--revoke", is_flag=True, help="Withdraw trust from this folder.")
 def trust(revoke: bool) -> None:
-    """Accept the current folder's own config as it is now, and let git run there."""
+    """Accept the current folder's own config as it is now. Git may then run there too."""
     workspace = os.getcwd()
     if revoke:
         Daemon().call("POST", "/v1/trust", {"workspace": workspace, "digest": None})

@@ -50,7 +50,7 @@ def ttft(
     gate: bool,
     budget: float | None,
 ) -> None:
-    """Report where the time to first token goes, from FILE, stdin (-) or the daemon's records."""
+    """Report where the time to first token goes. Reads FILE, stdin (-) or the daemon's records."""
     if file and since:
         raise click.UsageError("--since needs the daemon's records, since a [ttft] line has no date.")
     lines = (

@@ -52,6 +52,22 @@ def test_exit_codes(daemon, model, reply, arguments, code, said):
     assert (done.returncode, said in done.stderr) == (code, True), done.stderr
 
 
+@pytest.mark.parametrize(
+    ("line", "code", "said"),
+    [
+        ("hotbed session list", 2, "Did you mean `hotbed sessions`?"),
+        ("hotbed 'fix the failing test'", 2, "A prompt goes after `hotbed run`."),
+        ("mkdir gone; cd gone; rmdir ../gone; hotbed run hi", 1, "The current folder no longer exists."),
+        ("hotbed acp < /dev/null", 2, "with pipes"),
+        ("echo | hotbed acp > out", 2, "with pipes"),
+    ],
+)
+def test_a_slip_at_the_shell_is_explained(daemon, line, code, said):
+    options = {"env": with_scripts(daemon.env), "cwd": daemon.workspace, "timeout": 60}
+    done = subprocess.run(["bash", "-c", line], capture_output=True, text=True, **options)
+    assert (done.returncode, said in done.stderr) == (code, True), done.stderr
+
+
 def test_ctrl_c_cancels_the_turn(daemon, model):
     model.say(held("a", "b"))
     with begin(daemon) as process:
