@@ -10,6 +10,12 @@ from hotbed.protocol.records import Call, ReplyContent, Text, Thinking, Usage
 from hotbed.protocol.text import DeltaJoiner, well_formed
 
 Stop = Literal["end", "length", "refusal"]
+MAX_CHARACTERS = 16_000_000  # of text, thinking and arguments together
+MAX_CALLS = 1000
+
+
+class ReplyTooLarge(Exception):
+    """Its argument is the limit, with its unit."""
 
 
 class BlockDraft:
@@ -70,21 +76,25 @@ class ReplyDraft:
         self._blocks: list[BlockDraft] = []
         self._undelivered: deque[CallDraft] = deque()
         self._call_ids: set[str] = set()
+        self._characters = 0
 
-    def note_output(self) -> None:
+    def note_output(self, content: str = "") -> None:
+        self._characters += len(content)
+        if self._characters > MAX_CHARACTERS:
+            raise ReplyTooLarge(f"{MAX_CHARACTERS:,} characters")
         self.outputs += 1
         if self.outputs == 1:
             self._listener.on_output()
 
     def add_text(self, index: int, delta: str) -> None:
         if delta:
-            self.note_output()
+            self.note_output(delta)
             if shown := self.text(index).add(delta):
                 self._listener.on_text(shown)
 
     def add_thinking(self, index: int, delta: str) -> None:
         if delta:
-            self.note_output()
+            self.note_output(delta)
             if shown := self.thinking(index).add(delta):
                 self._listener.on_thinking(shown)
 
@@ -95,6 +105,8 @@ class ReplyDraft:
         return self._block(index, ThinkingDraft)
 
     def begin_call(self, call_id: str, name: str) -> CallDraft:
+        if len(self._call_ids) + len(self._undelivered) >= MAX_CALLS:
+            raise ReplyTooLarge(f"{MAX_CALLS:,} tool calls")
         self.note_output()
         call = CallDraft()
         call.id, call.name = call_id, name
@@ -104,7 +116,7 @@ class ReplyDraft:
 
     def add_arguments(self, call: CallDraft, delta: str) -> None:
         if delta and not call.whole:
-            self.note_output()
+            self.note_output(delta)
             if call.scanner.closes(call.add(delta)):
                 call.whole = lenient_object(call.text) is not None
         while self._undelivered and self._undelivered[0].whole and self._undelivered[0].name:

@@ -60,6 +60,10 @@ def silent(endpoint: Endpoint, seconds: float) -> Failure:
     return failure(endpoint, "stream_idle_timeout", what, retryable=True)
 
 
+def too_large(endpoint: Endpoint, what: str, limit: str) -> Failure:
+    return failure(endpoint, "model_error", f"sent {what} over the limit of {limit}. Ask for less at a time.")
+
+
 def unreachable(endpoint: Endpoint, error: Exception) -> Failure:
     place = without_credentials(endpoint.base_url)
     if endpoint.proxy:

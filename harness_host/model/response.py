@@ -1,5 +1,6 @@
 """Reads the response to one request into a `Reply`."""
 
+import contextlib
 import json
 import time
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import msgspec
 
 from harness_host.model import failures
-from harness_host.model.draft import ReplyDraft
+from harness_host.model.draft import ReplyDraft, ReplyTooLarge
 from harness_host.model.formats.base import ReportedError, WireFormat
 from harness_host.model.http.connection import Connection
 from harness_host.model.http.sse import MAX_EVENT_BYTES, EventSplitter, EventTooLarge
@@ -15,6 +16,7 @@ from harness_host.model.types import Failure, Listener, Reply
 from hotbed.protocol.records import AssistantMessage, StepKey
 
 USAGE_WAIT_S = 1.0  # after the finish reason, for a server that neither ends the stream nor sends more
+MAX_STREAM_BYTES = 256 * 2**20  # a token takes some 300 bytes on the wire
 _MAX_DOCUMENT_BYTES = 64 * 1024
 
 
@@ -27,6 +29,7 @@ class Response:
         self._draft = ReplyDraft(listener)
         self._decoder = wire.decoder(self._draft)
         self._events = EventSplitter()
+        self._streamed = 0
         self._status = 0
         self._headers: dict[bytes, bytes] = {}
         self._document: bytearray | None = None  # the body, when it is not an event stream
@@ -57,8 +60,9 @@ class Response:
             await self._listener.ready()
 
     def reply(self, key: StepKey, binding: str) -> Reply:
+        with contextlib.suppress(ValueError, RecursionError):  # replay data too deep to store is left out
+            self._decoder.finish()
         stop = None if self.failure else self._draft.stop
-        self._decoder.finish()
         content, unfinished = self._draft.finish(properly=stop == "end")
         message = AssistantMessage(
             key.input_id, key.step, content, self._endpoint.label, binding, self._draft.usage
@@ -101,14 +105,18 @@ class Response:
             self.failure = failure
 
     def _read_events(self, chunk: bytes) -> None:
+        self._streamed += len(chunk)
         try:
+            if self._streamed > MAX_STREAM_BYTES:
+                raise ReplyTooLarge(f"{MAX_STREAM_BYTES >> 20} MiB of events")
             for data in self._events.feed(chunk):
                 self._read_event(data.strip())
                 if self.over:
                     break
         except EventTooLarge:
-            what = f"sent an event over the limit of {MAX_EVENT_BYTES >> 20} MiB. Ask for less at a time."
-            self.failure = failures.failure(self._endpoint, "model_error", what)
+            self.failure = failures.too_large(self._endpoint, "an event", f"{MAX_EVENT_BYTES >> 20} MiB")
+        except ReplyTooLarge as limit:
+            self.failure = failures.too_large(self._endpoint, "a reply", str(limit))
 
     def _read_event(self, data: bytes) -> None:
         if not data.startswith(b"{"):  # the end mark, or some server's idea of a ping

@@ -46,7 +46,7 @@ class AnthropicDecoder(Decoder):
             call = self._calls[index] = self._draft.begin_call(string(block, "id"), string(block, "name"))
             self._draft.add_arguments(call, json.dumps(block["input"]) if block.get("input") else "")
         elif block["type"] == "redacted_thinking":
-            self._draft.note_output()
+            self._draft.note_output(string(block, "data"))
             self._draft.thinking(index).replay = {"data": well_formed(string(block, "data"))}
         else:
             self._read_content(index, block)
@@ -57,7 +57,7 @@ class AnthropicDecoder(Decoder):
         if index in self._calls:
             self._draft.add_arguments(self._calls[index], string(content, "partial_json"))
         elif signature := string(content, "signature"):
-            self._draft.note_output()
+            self._draft.note_output(signature)
             block = self._draft.thinking(index)
             block.replay = {"signature": string(block.replay or {}, "signature") + well_formed(signature)}
 

@@ -63,7 +63,7 @@ class ChatDecoder(Decoder):
             self._text_field = field
             self._draft.add_thinking(0, text)
         for detail in delta.get("reasoning_details") or ():
-            self._draft.note_output()
+            self._draft.note_output(string(detail, "data"))
             streamed = string(detail, _STREAMED_DETAILS.get(string(detail, "type"), ""))
             self._draft.add_thinking(0, "" if text else streamed)
             self._details.append(detail)

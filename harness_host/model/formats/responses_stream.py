@@ -57,7 +57,7 @@ class ResponsesDecoder(Decoder):
                     index, "".join(string(part, "text") for part in item.get("content") or ())
                 )
         elif item["type"] == "reasoning" and item.get("encrypted_content"):
-            self._draft.note_output()
+            self._draft.note_output(string(item, "encrypted_content"))
             kept = present(id=item.get("id"), encrypted_content=item["encrypted_content"])
             replayed = {"type": "reasoning", **kept, "summary": item.get("summary") or []}
             self._draft.thinking(index).replay = storable({"item": replayed})
