@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -57,9 +58,14 @@ def after_restart(rig: Rig) -> Iterator[Line]:
 
 
 def call_overhead(rig: Rig) -> Iterator[Line]:
-    """Hotbed's time runs from a call's `started` event to its `completed` one."""
+    """Hotbed's time runs from a call's `started` event to its `completed` one.
+
+    Its calls have a model request between them, and a server that has rested answers more slowly. So the SDK
+    leaves the same gap between its own. Its time without one is shown too.
+    """
     os.environ.update(_NO_TELEMETRY)
     daemon = _with_servers(rig, 1, pinned=[_TOOL])
+    gaps_s: list[float] = []
 
     def through_hotbed() -> list[float]:
         rig.model.script([Reply(calls=[(f"mcp__s0__{_TOOL}", _ARGUMENTS)])] * _CALLS)
@@ -71,13 +77,18 @@ def call_overhead(rig: Rig) -> Iterator[Line]:
         events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith(b"data:")]
         times = [datetime.fromisoformat(e["timestamp"]) for e in events if e["event_type"] == "tool_call"]
         require(len(times) == 2 * _CALLS, f"{len(times)} events for {_CALLS} calls")
-        return [
-            (end - start).total_seconds() * 1000 for start, end in zip(times[::2], times[1::2], strict=True)
-        ]
+        spans_s = [(later - earlier).total_seconds() for earlier, later in pairwise(times)]
+        gaps_s.extend(spans_s[1::2])
+        return [span * 1000 for span in spans_s[::2]]
 
-    rounds = alternate(min(rig.turns, 5), through_hotbed, lambda: asyncio.run(_direct_calls_ms()), warm_up=1)
-    ours, theirs = (median(call for calls in side for call in calls) for side in rounds)
+    def direct(gap_s: float) -> list[float]:
+        return asyncio.run(_direct_calls_ms(gap_s))
+
+    sides = through_hotbed, lambda: direct(median(gaps_s)), lambda: direct(0)
+    rounds = alternate(min(rig.turns, 5), *sides, warm_up=1)
+    ours, theirs, unbroken = (median(call for calls in side for call in calls) for side in rounds)
     yield within("A tool call through the sidecar, p50", ours, "the SDK", theirs, times=1.5)
+    yield f"{figure(median(gaps_s) * 1000)} between calls; the SDK with no gap {figure(unbroken)}"
 
 
 def shared_servers(rig: Rig) -> Iterator[Line]:
@@ -126,7 +137,7 @@ def _sidecar(daemon: Daemon) -> Any:
     return json.loads(daemon.get("/v1/status"))["sidecar"]
 
 
-async def _direct_calls_ms() -> list[float]:
+async def _direct_calls_ms(gap_s: float) -> list[float]:
     from mcp import Client, StdioServerParameters
 
     times = []
@@ -135,6 +146,7 @@ async def _direct_calls_ms() -> list[float]:
     ) as client:
         await client.list_tools()
         for _ in range(2 * _CALLS):
+            await asyncio.sleep(gap_s)
             stopwatch = Stopwatch()
             result = await client.call_tool(_TOOL, _ARGUMENTS)
             times.append(stopwatch.ms())
