@@ -44,6 +44,25 @@ def test_a_callers_servers_are_its_own_and_disturb_nobody_elses(project):
     assert pids[0] != pids[1] and [pid_for(), pid_for(s=odd("--mine"))] == pids
 
 
+def test_a_steer_and_a_prewarm_keep_the_last_callers_servers(project):
+    daemon, path = project.daemon, f"/v1/sessions/{project.session}"
+    project.configure()
+    project.offer(tool("t"))
+    project.model.say(held(), "Done.")
+    running = daemon.begin(project.session, mcp_servers={"s": odd()})
+    running.until("output_delta")
+    steer = daemon.call("POST", f"{path}/steer", {"text": "more"})["input_id"]
+    daemon.call("POST", f"{path}/cancel", {"input_id": running.input_id})  # so the steer runs as a turn
+    running.finish()
+    assert daemon.follow(project.session, steer).finish().outcome == "success"
+    assert project.model.requests[-1].prompt.endswith("more") and "mcp__s__t" in project.offered()
+    daemon.call("POST", f"{path}/prewarm", {})
+    daemon.primed(project.session)
+    before = daemon.status()["pool"]["misses"].get("settings_changed")
+    daemon.turn(project.session, mcp_servers={"s": odd()})
+    assert daemon.status()["pool"]["misses"].get("settings_changed") == before
+
+
 def test_a_queued_turn_that_loses_its_servers_in_a_restart_fails(daemon, model):
     model.say(held())
     session = daemon.session()
