@@ -10,9 +10,11 @@ from msgspec import structs
 from harness_host.acp.leave import CHANGES
 from harness_host.acp.messages import CallUpdate, Chunk, Tokens, TokensUsed
 from harness_host.acp.redaction import DeltaRedactor, redacted
+from harness_host.model.draft import MAX_CHARACTERS
 from harness_host.reporter import Reporter
 from harness_host.tools.base import ToolContext
 from harness_host.tools.output import OutputBudget
+from hotbed.errors import HotbedError
 from hotbed.protocol.context import MISSING_RESULT
 from hotbed.protocol.events import Payload
 from hotbed.protocol.records import (
@@ -65,6 +67,7 @@ class Narration:
         self._reporter, self._profile, self._context, self._stored = reporter, profile, context, stored
         self._redactors = {kind: DeltaRedactor(profile) for kind in _DELTAS.values()}
         self._said: list[tuple[str, str]] = []  # the deltas of the reply under way
+        self._characters = 0
         self._made: list[Call] = []  # and its calls
         self._calls: dict[str, AgentCall] = {}
         self._warned = False
@@ -133,7 +136,10 @@ class Narration:
         self._delta(kind, self._redactors[kind].feed(text))
 
     def _delta(self, kind: str, text: str) -> None:
-        if text:
+        self._characters += len(text)
+        if self._characters > MAX_CHARACTERS >= self._characters - len(text):
+            raise HotbedError("too_large", f"One reply is over the limit of {MAX_CHARACTERS:,} characters.")
+        if text and self._characters <= MAX_CHARACTERS:
             self._reporter.on_output()
             self._reporter.delta(kind, text)
             self._said.append((kind, text))
@@ -151,7 +157,7 @@ class Narration:
             self.record(
                 AssistantMessage(self._reporter.input_id, self.steps, content, self._profile.model.label)
             )
-        self._said, self._made = [], []
+        self._said, self._made, self._characters = [], [], 0
 
     def _complete(self, call: AgentCall) -> None:
         if call.step > self.steps:

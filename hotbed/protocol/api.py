@@ -9,6 +9,9 @@ from hotbed.settings.harnesses import HarnessName
 
 BODY_LIMIT = 32 << 20
 SESSION_ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
+SESSION_ID_RULE = (
+    "a session_id is 1 to 128 letters, digits, `_`, `.` or `-`, and starts with neither of the last two"
+)
 SessionId = Annotated[str, Meta(pattern=rf"^{SESSION_ID}$(?!\n)")]
 
 

@@ -13,7 +13,7 @@ from hotbed.settings.declared import DaemonSettings
 from hotbed.settings.home import Home
 from hotbed.settings.inputs import Inputs
 from hotbed.settings.keys import TOKEN, is_secret
-from hotbed.settings.providers import BUILT_IN, secret_variables
+from hotbed.settings.providers import keyed_servers, secret_variables
 
 _AFTER_GRACE_S = 15  # to store interrupted turns and end the children
 _PROXIES = [f"{scheme}_proxy" for scheme in ("http", "https", "all", "no")]
@@ -44,7 +44,7 @@ class Capture:
 
 
 def _sorted_out(env: Mapping[str, str], config: Config) -> tuple[dict[str, str], dict[str, str]]:
-    urls = [provider.base_url_env for provider in (*BUILT_IN.values(), *config.providers.values())]
+    urls = [provider.base_url_env for provider in keyed_servers(config.providers)]
     keys = {*secret_variables(config.providers), *urls, *_WITH_KEYS}
     settings = set(map(parsing.variable, parsing.TURN | parsing.DAEMON))
     plain, private = {}, {}

@@ -32,6 +32,17 @@ def from_environment(env: Mapping[str, str]) -> Values:
     return from_keys(given, "the environment")
 
 
+def likely_typos(env: Mapping[str, str]) -> list[str]:
+    """Warnings, not errors: other programs have variables that start with HB_ too."""
+    known = {*map(variable, _ALL), "HB_HOME", "HB_TOKEN", "HB_LINEAGE"}
+    unknown = (name for name in env if name.startswith("HB_") and name not in known)
+    return [
+        f"{name} is not a setting. Did you mean {close}?"
+        for name in unknown
+        for close in difflib.get_close_matches(name, known, 1, 0.85)
+    ]
+
+
 def from_keys(given: Mapping[str, Any], source: str) -> Values:
     """`given` may spell a setting `standby_max` or `HB_STANDBY_MAX`. A blank value is an unset one."""
     values: Values = {}

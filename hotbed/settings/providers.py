@@ -134,7 +134,9 @@ def check_models(settings: TurnSettings, providers: Mapping[str, Provider]) -> N
             provider_of(label, providers, variable(name))
 
 
-def provider_of(label: str, providers: Mapping[str, Provider], source: str = "HB_MODEL") -> Provider:
+def provider_of(
+    label: str, providers: Mapping[str, Provider], source: str = "HB_MODEL or --model"
+) -> Provider:
     name, _, model = label.partition("/")
     known = {**BUILT_IN, **providers}
     if name not in known or not model:

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from hotbed.errors import HotbedError
 from hotbed.processes.programs import build_id
-from hotbed.protocol.api import BODY_LIMIT
+from hotbed.protocol.api import BODY_LIMIT, SESSION_ID_RULE
 from hotbed.protocol.text import load_foreign_json
 
 log = structlog.get_logger()
@@ -80,7 +80,8 @@ async def read_body(request: web.Request, declared: type[B]) -> B:
     try:
         return msgspec.convert(load_foreign_json(body or b"{}"), declared)
     except msgspec.ValidationError as error:
-        raise HotbedError("bad_request", f"The request is not valid: {error}.") from None
+        problem = SESSION_ID_RULE if str(error).endswith("`$.session_id`") else error
+        raise HotbedError("bad_request", f"The request is not valid: {problem}.") from None
     except ValueError as error:
         raise HotbedError("bad_request", f"The request is not JSON: {error}.") from None
 

@@ -129,7 +129,7 @@ class SessionRoutes:
     async def _prime(self, session: Session, caller: api.Caller) -> None:
         session.resolved = await self._services.profiles.resolve(session, caller)
         self._services.sidecar.want(session.resolved.sources)
-        self._services.pool.prime_if_idle(session)
+        self._services.pool.prime_if_idle(session, imminent=True)
 
     async def _quieten(self, session: Session) -> None:
         """Stop whatever follows finished turns, so that nothing writes to the log."""

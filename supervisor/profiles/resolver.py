@@ -77,7 +77,9 @@ class Profiles:
         values = config.values | parsing.from_environment(env.variables) | asked
         values |= parsing.from_keys({"harness": session.row.harness}, "the session")
         settings = TurnSettings(**parsing.only(parsing.TURN, values))
-        warnings = files.warnings + self._daemon_wide_differences(values)
+        warnings = (
+            files.warnings + self._daemon_wide_differences(values) + parsing.likely_typos(env.variables)
+        )
         chosen = requested | parsing.from_environment(given)
 
         logs.conceal(env.secrets)

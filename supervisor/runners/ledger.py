@@ -37,7 +37,7 @@ _BOOT = _boot_id()
 def _named(name: str) -> Iterator[psutil.Process]:
     with contextlib.suppress(psutil.Error, OSError, ValueError):
         process = psutil.Process(int(name.partition("-")[0]))
-        if _name(process) == name:
+        if _name(process) == name and process.status() != psutil.STATUS_ZOMBIE:
             yield process
 
 

@@ -86,7 +86,7 @@ class Pool:
         self.starts.update(primed=-1, blank=1)
         self.misses[reason] += 1
 
-    def prime_if_idle(self, session: Session) -> None:
+    def prime_if_idle(self, session: Session, *, imminent: bool = False) -> None:
         """Have a standby ready for what the session's last caller asked for, in each arm that it may draw."""
         asked = session.resolved
         if self._supply.closed or asked is None or not session.ready:
@@ -100,7 +100,11 @@ class Pool:
             for standby in held:
                 standby.runner.send(Reconnect())
                 self._renew(standby)
-        elif self._supply.under_pressure and not held and self._count() + len(wanted) > self._limit:
+        elif (
+            self._supply.under_pressure
+            and not (imminent or held)
+            and self._count() + len(wanted) > self._limit
+        ):
             # More sessions are busy than the pool holds. Each would only push out another, unused.
             if session not in self._postponed:
                 self._postponed.append(session)

@@ -59,7 +59,7 @@ class Run:
                 grace_ms=turn.services.settings.harness_in_process_grace_ms,
                 prime=None if primed else self._pool.priming_for(self._session, self._profile, self._env),
                 env=self._env if primed and claim.env is not self._env else None,
-                wants_title=turn.is_sessions_only,
+                wants_title=turn.is_first,
                 aside=turn.row.aside,
             )
         )

@@ -42,6 +42,9 @@ class Turn:
     ) -> None:
         self.services, self.session, self.row, self.resolved = services, session, row, resolved
         self.input_id = row.input_id
+        self.is_first = not (
+            row.aside or session.row.turns or any(t.holds_session for t in session.turns.values())
+        )
         self.lane = row.input_id if row.aside else session.id
         self.size = sum(len(block.data if isinstance(block, Image) else block.text) for block in content)
         self.transcript = Transcript(row, content, session, services.database, self.fail)
@@ -58,12 +61,6 @@ class Turn:
     @property
     def holds_session(self) -> bool:
         return self.row.state != State.DONE and not self.row.aside
-
-    @property
-    def is_sessions_only(self) -> bool:
-        """Whether the session has had no other prompt. Its count includes this one once that is stored."""
-        others = self.session.row.turns - (1 if self.stored.done() else 0)
-        return not self.row.aside and others <= 0
 
     def submit(self) -> None:
         self.session.turns[self.input_id] = self

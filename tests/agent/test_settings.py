@@ -197,3 +197,11 @@ def test_without_a_model_the_keys_decide_then_ollama_and_then_a_message_says_wha
         daemon.turn(daemon.session(), env={"ANTHROPIC_API_KEY": KEY})
         assert model.requests[0].path == "/v1/messages"
         ollama.shutdown()
+
+
+def test_a_mistyped_variable_gets_a_warning_and_a_strangers_does_not(user, workspace):
+    done = user.daemon.cli("run", "hello", env=user.env | {"HB_STANBY": 0, "HB_DEBUG": 1}, cwd=workspace)
+    assert (done.returncode, done.stderr) == (
+        0,
+        "warning: HB_STANBY is not a setting. Did you mean HB_STANDBY?\n",
+    )
