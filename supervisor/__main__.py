@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from hotbed.errors import HotbedError
 from hotbed.settings.home import EXIT_ALREADY_RUNNING, Home
+from supervisor.light_imports import import_lightly
 
 
 def _lock(home: Home) -> None:
@@ -74,6 +75,7 @@ def main() -> None:
     try:
         _lock(home)
         _allow_many_files()
+        import_lightly()
         _serve(home, auto_started="--auto" in sys.argv)
     except HotbedError as error:
         _leave(error.message, 2 if error.type == "bad_setting" else 1)

@@ -1,5 +1,6 @@
 """The built-in harness's models: those that are set, else one that a key or a local Ollama implies."""
 
+import ssl
 from collections.abc import Mapping
 
 import aiohttp
@@ -38,7 +39,8 @@ async def _ollama_model(env: Mapping[str, str], config: Config) -> str:
     ollama = config.providers.get("ollama", providers.BUILT_IN["ollama"])
     url = providers.base_url_of(ollama, env).removesuffix("/v1") + "/api/tags"
     try:
-        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(total=2)) as response:
+        tls = ssl.create_default_context() if url.startswith("https") else True
+        async with aiohttp.request("GET", url, ssl=tls, timeout=aiohttp.ClientTimeout(total=2)) as response:
             names = [model["name"] for model in (await response.json(content_type=None))["models"]]
         return next(f"ollama/{name}" for name in names if "embed" not in name)
     except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError, StopIteration):

@@ -34,5 +34,6 @@ class StoredRequest(Struct, omit_defaults=True):
                 raise
         raise HotbedError(
             "credentials_lost",
-            "The daemon restarted before this turn ran, and no longer has the key or the MCP servers that it was sent with. Send it again.",
+            "The daemon restarted before this turn ran, and no longer has the key or the MCP servers "
+            "that it was sent with. Send it again.",
         )
