@@ -4,7 +4,6 @@ It has no threads and no event loop by then, which makes forking safe. Its socke
 """
 
 import contextlib
-import gc
 import os
 import select
 import signal
@@ -17,6 +16,7 @@ import msgspec
 import psutil
 
 from hotbed.processes.groups import end_descendants
+from hotbed.processes.heap import settle_heap
 from hotbed.processes.lifetime import require_build
 from hotbed.processes.reaper import exited_children
 from hotbed.protocol.frames import Exited, Forked, Launch, Ready
@@ -85,8 +85,7 @@ def main() -> None:
         from harness_host.rehearsal import rehearse_before_forking
 
         rehearse_before_forking()
-    gc.collect()
-    gc.freeze()  # or each child's collector would write to, and so copy, every page
+    settle_heap()
     with contextlib.suppress(ConnectionError):
         ForkServer(socket.socket(fileno=int(sys.argv[2]))).serve()
     # The supervisor has gone. Runners end themselves, unless they are stopped or stuck in C.

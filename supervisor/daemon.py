@@ -1,7 +1,6 @@
 """The daemon's life: put the parts together, recover, serve, and shut down in order."""
 
 import asyncio
-import gc
 import os
 import signal
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import structlog
 
 from cache.resident import ResidentReader
+from hotbed.processes.heap import settle_heap
 from hotbed.processes.programs import build_id
 from hotbed.settings.declared import DaemonSettings, TurnSettings
 from hotbed.settings.home import Home
@@ -77,7 +77,7 @@ class Daemon:
             self._status.keep_in_file(services.settings.status_file)
         )
         retention = asyncio.create_task(enforce_retention(self._home, services))
-        gc.freeze()  # so that no collection walks the imported modules in the middle of a turn
+        settle_heap()
         log.info("started", pid=os.getpid(), socket=self._home.socket, build=build_id())
         await self._stopping.wait()
         self._frontage.announce_stop()

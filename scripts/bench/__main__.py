@@ -2,12 +2,13 @@
 
 import signal
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NoReturn
 
 import click
 import psutil
 
-from scripts.bench import machine, scoreboard
+from scripts.bench import chart, machine, scoreboard
 from scripts.bench.cases import (
     agent_loop,
     clients,
@@ -73,7 +74,8 @@ _CASE_DEADLINE_S = 1800
 @click.option(
     "--skip", multiple=True, type=click.Choice(list(CASES)), metavar="CASE", help="Leave a case out."
 )
-def main(names: tuple[str, ...], turns: int, skip: tuple[str, ...]) -> None:
+@click.option("--chart", "chart_file", type=click.Path(path_type=Path), help="Draw the results as an SVG.")
+def main(names: tuple[str, ...], turns: int, skip: tuple[str, ...], chart_file: Path | None) -> None:
     """Measure every target, or those of the named cases. Run it on an idle machine.
 
     The exit code is 1 if a case could not be measured. A missed target only shows in its row.
@@ -84,6 +86,8 @@ def main(names: tuple[str, ...], turns: int, skip: tuple[str, ...]) -> None:
     outcomes = {name: _run(name, turns) for name in names or CASES if name not in skip}
     rows = [row for outcome in outcomes.values() for row in outcome or ()]
     click.echo(f"\n{sum(row.met for row in rows)} of {len(rows)} targets met")
+    if chart_file:
+        chart_file.write_text(chart.draw(rows))
     if broken := [name for name, outcome in outcomes.items() if outcome is None]:
         raise click.ClickException(f"could not measure {', '.join(broken)}")
 

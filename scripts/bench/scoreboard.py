@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import click
 
-_COLUMNS = "  {:<41}{:>11}  {:<31}{:>9}  {:<17}"
+_COLUMNS = "  {:<43}{:>11}  {:<31}{:>9}  {:<17}"
 HEADING = _COLUMNS.format("", "Hotbed", "Beside", "Ratio", "Target").rstrip()
 
 

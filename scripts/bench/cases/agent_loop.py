@@ -39,7 +39,9 @@ def read_steps(rig: Rig) -> Iterator[Line]:
 def bash_steps(rig: Rig) -> Iterator[Line]:
     """Hotbed's default mode refuses a command that it cannot sandbox, which would fail this case."""
     ours, theirs = _step_gaps(rig, [Reply(calls=[("bash", {"command": "true"})])] * _STEPS)
-    yield within("The same with bash true, sandboxed, p50", _p50(ours), "resident pi", _p50(theirs), times=1)
+    yield within(
+        "Reply with bash true to next request, p50", _p50(ours), "resident pi", _p50(theirs), times=1
+    )
 
 
 def overlap(rig: Rig) -> Iterator[Line]:

@@ -29,8 +29,8 @@ def next_turn(rig: Rig) -> Iterator[Line]:
 def child_harness(rig: Rig) -> Iterator[Line]:
     hotbed, pi = started(rig.hotbed(HB_HARNESS_IN_PROCESS="0")), started(rig.pi())
     ours, theirs = alternate(rig.turns, first_text(hotbed), first_text(pi))
-    yield within("The same, harness in a child, p50", median(ours), "resident pi", median(theirs), times=1)
-    yield within("The same, harness in a child, p95", p95(ours), "resident pi", p95(theirs), times=1)
+    yield within("Next turn, harness in a child, p50", median(ours), "resident pi", median(theirs), times=1)
+    yield within("Next turn, harness in a child, p95", p95(ours), "resident pi", p95(theirs), times=1)
     yield stages(hotbed, rig.turns)
 
 

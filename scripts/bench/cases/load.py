@@ -46,7 +46,7 @@ def no_pauses(rig: Rig) -> Iterator[Line]:
     yield within(f"{_ROTATION} sessions in rotation, p50", paced, "resident pi, paced", theirs, times=2)
     yield stage_summary(hotbed.ttft_lines()[-_ROTATION:])
     hurried = median(next_in_rotation() for _ in range(turns))
-    yield within("The same, back to back, p50", hurried, "resident pi, paced", theirs, times=2)
+    yield within("In rotation and back to back, p50", hurried, "resident pi, paced", theirs, times=2)
     yield stage_summary(hotbed.ttft_lines()[-turns:])
 
 
