@@ -1,5 +1,6 @@
 """The daemon's API as plain calls, for commands that run no turn."""
 
+import functools
 import os
 from collections.abc import Mapping
 
@@ -9,6 +10,7 @@ from hotbed.client.waiting import Blocking, finish
 from hotbed.settings.home import Home
 
 
+@functools.lru_cache(64)
 def session_path(session_id: str, *rest: str) -> str:
     return "/".join(["/v1/sessions", *map(quoted, (session_id, *rest))])
 

@@ -1,5 +1,6 @@
 """Reading JSON bodies, and writing JSON replies and errors."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -77,6 +78,8 @@ async def read_body(request: web.Request, declared: type[B]) -> B:
         raise HotbedError("bad_request", "The body is not encoded as its headers say.") from None
     if too_large or len(body) > BODY_LIMIT:
         raise HotbedError("too_large", f"The request is over the limit of {BODY_LIMIT} bytes.")
+    with contextlib.suppress(ValueError, RecursionError):  # the slower way mends text, or says what is wrong
+        return msgspec.json.decode(body, type=declared)
     try:
         return msgspec.convert(load_foreign_json(body or b"{}"), declared)
     except msgspec.ValidationError as error:

@@ -124,7 +124,8 @@ def _further_pi_mib(rig: Rig) -> float:
     for _ in range(2):
         sides.append(started(rig.pi()))
         sides[-1].turn()
-        totals.append(sum(process_tree.idle_memory_mib(side.pid) for side in sides))
+        process_tree.wait_until_idle(sides[-1].pid)
+        totals.append(sum(process_tree.memory_mib(side.pid) for side in sides))
     return totals[1] - totals[0]
 
 
