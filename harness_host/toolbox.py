@@ -100,7 +100,7 @@ class Toolbox:
         content = (Text(output),) if isinstance(output, str) else output
         if self._hooks:
             complaints = await self._hooks.run(
-                "after_tool", described | {"result": text_of(content), "error": failed}
+                "after_tool", described | {"result": text_of(self._redacted(content)), "error": failed}
             )
             content = (*content, *map(Text, complaints))
         return content, failed

@@ -13,7 +13,7 @@ from harness_host.notes import compose_note
 from harness_host.outside.waiting import await_catalogues
 from harness_host.reporter import Reporter
 from harness_host.workbench import Workbench
-from hotbed.processes.groups import end_descendants
+from hotbed.processes.groups import end_descendants, end_detached
 from hotbed.protocol.context import with_note
 from hotbed.protocol.events import Payload
 from hotbed.protocol.frames import Start
@@ -129,7 +129,10 @@ class Turn:
         await self._end_hooks({"status": "failed", "text": "", **self._terminal})
 
     async def _end_processes(self) -> None:
+        """The model's go first: the session's next turn may start while a background hook still runs."""
         try:
+            self._workbench.shell.kill_jobs()
+            end_detached()
             await asyncio.gather(*self._hooks.background)
         finally:
             self._workbench.shell.close()

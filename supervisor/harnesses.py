@@ -30,11 +30,21 @@ def outside_profile(
     # A key that the daemon lends comes with its server's address, or it would be sent to another.
     known = providers.keyed_servers(config.providers)
     plain = {**tool_env, **present({provider.base_url_env for provider in known})}
-    keys = present(providers.secret_variables(config.providers))
+    declared = config.harnesses.get(settings.harness)
+    named = set(declared.keys) if declared and declared.keys is not None else None
+    secrets = providers.secret_variables(config.providers) - {providers.API_TOKEN}
+    keys = present(providers.model_key_variables(config.providers) if named is None else secrets & named)
     return Profile(
         structs.replace(settings, model="", fast_model="", fallback_model=""),
         Endpoint("harness", settings.harness, "openai", "", 0),  # only a label: the agent has its own model
         harness=harnesses.outside_for(settings.harness, config.harnesses, plain, keys),
+    )
+
+
+def untrusted(name: str) -> str:
+    return (
+        f"The harness {name} runs outside the sandbox, and may load this folder's plugins and config. "
+        "If you trust the folder, say so with `hotbed trust`."
     )
 
 

@@ -107,10 +107,19 @@ class Program:
         if self.pid and not self._exited.done():
             signal_group(self.pid)
 
+    def _folder(self) -> str:
+        """A launcher such as `npx` runs what it finds in its folder. ACP names the workspace anyway."""
+        if self._scope.profile.trusted:
+            return self._scope.workspace
+        empty = os.path.join(self._scope.state_folder, "harnesses", self.name)
+        os.makedirs(empty, 0o700, exist_ok=True)
+        return empty
+
     def _spawn(self, processes: ToolProcesses, **pipes: int) -> None:
         program, *arguments = self._outside.harness.command
-        env, folder = self._outside.env | {"PWD": self._scope.workspace}, self._scope.workspace
         try:
+            folder = self._folder()
+            env = self._outside.env | {"PWD": folder}
             # Only absolute folders are searched, so that a cloned workspace cannot supply the program.
             path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(env)))
             found = os.path.expanduser(program) if os.sep in program else shutil.which(program, path=path)

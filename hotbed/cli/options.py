@@ -21,18 +21,19 @@ def session_options(command: Command) -> Command:
     click.option("--continue", "-c", "latest", is_flag=True, help="Go on with this folder's latest session.")(
         command
     )
+    click.option("--name", metavar="ID", help="Start a session under this id, or go on with it.")(command)
     return click.option(
         "--session",
         "session_id",
         metavar="ID",
         shell_complete=_complete_session,
-        help="Go on with this session, or start it under this id.",
+        help="Go on with this session.",
     )(command)
 
 
-def require_one_session(session_id: str | None, latest: bool) -> None:
-    if session_id is not None and latest:
-        raise click.UsageError("Give --session or --continue, not both.")
+def require_one_session(session_id: str | None, name: str | None, latest: bool) -> None:
+    if (session_id is not None) + (name is not None) + latest > 1:
+        raise click.UsageError("Give only one of --session, --name and --continue.")
 
 
 def turn_options(command: Command) -> Command:

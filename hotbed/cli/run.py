@@ -39,6 +39,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
 def run(
     session_id: str | None,
+    name: str | None,
     latest: bool,
     as_json: bool,
     paths: tuple[str, ...],
@@ -51,7 +52,7 @@ def run(
 
     A TEXT of - stands for stdin, as in: git diff | hotbed run "Review this:" -
     """
-    require_one_session(session_id, latest)
+    require_one_session(session_id, name, latest)
     if aside and output_schema:
         raise click.UsageError(
             "--output-schema corrects answers in the session, so it cannot go with --aside."
@@ -59,8 +60,12 @@ def run(
     driver = Driver(_print_json if as_json else Progress(with_answer=not output_schema).show)
     schema = _load_schema(output_schema) if output_schema else None
     text, images = compose(words, paths)
-    opening = Client().resume if latest else Client().session
-    session = opening(session_id, settings=settings, on_permission=driver.ask if _has_a_person() else None)
+    opening = Client().resume if latest or session_id is not None else Client().session
+    session = opening(
+        name if session_id is None else session_id,
+        settings=settings,
+        on_permission=driver.ask if _has_a_person() else None,
+    )
     if schema is None:
         sys.exit(exit_code(driver.run(session, text, images, aside=aside)))
     answer = _checked_answer(driver, session, schema, text, images)

@@ -46,5 +46,9 @@ def end_descendants() -> None:
     with contextlib.suppress(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)  # raises when there is no child, which spares a walk over all processes
         kill_tree(psutil.Process())
+    end_detached()
+
+
+def end_detached() -> None:
     while detached:
         kill_tree(detached.pop())

@@ -46,6 +46,8 @@ IdempotencyKey = Annotated[str, Meta(min_length=1, max_length=256)]
 class NewTurn(Caller, kw_only=True):
     text: str
     images: tuple[AttachedImage, ...] = ()
+    model: str | None = None  # these two are short for the same keys in `settings`
+    permission_mode: PermissionMode | None = None
     idempotency_key: IdempotencyKey | None = None
     can_answer: bool | None = None
     aside: bool = False

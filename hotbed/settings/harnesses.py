@@ -23,7 +23,7 @@ class Harness(Struct, frozen=True, forbid_unknown_fields=True):
 
     command: Annotated[tuple[str, ...], Meta(min_length=1)]
     env: dict[str, str] = {}
-    keys: tuple[str, ...] | None = None  # the provider keys that it gets; None means all
+    keys: tuple[str, ...] | None = None  # the keys that it gets; None means every model provider's
     options: dict[str, str] = {}  # the agent's session options, by id
     modes: dict[PermissionMode, str] = {}  # the agent's own mode for each of Hotbed's
     start_timeout_s: Annotated[float, Meta(gt=0, le=3600)] = 30
@@ -56,6 +56,5 @@ def outside_for(
             "or add a [harnesses.NAME] table to config.toml. A workspace's own counts after `hotbed trust`.",
         )
     harness = declared[name]
-    granted = {key: value for key, value in keys.items() if harness.keys is None or key in harness.keys}
     lasting = {key: value for key, value in plain.items() if key not in _SHELL_STATE}
-    return OutsideHarness(name, harness, dict(sorted((lasting | granted | harness.env).items())))
+    return OutsideHarness(name, harness, dict(sorted((lasting | dict(keys) | harness.env).items())))

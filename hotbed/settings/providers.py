@@ -49,6 +49,7 @@ BUILT_IN = {
 COMPOSIO = Provider(
     "https://backend.composio.dev", base_url_env="COMPOSIO_BASE_URL", api_key_env="COMPOSIO_API_KEY"
 )
+API_TOKEN = "HB_TOKEN"
 _BEARER_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 _OPENAI_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _OTHER_KEYS = (
@@ -80,13 +81,13 @@ def keyed_servers(providers: Mapping[str, Provider]) -> tuple[Provider, ...]:
     return (*BUILT_IN.values(), *providers.values(), COMPOSIO)
 
 
+def model_key_variables(providers: Mapping[str, Provider]) -> set[str]:
+    known = (*BUILT_IN.values(), *providers.values())
+    return {*(name for provider in known for name in _key_variables(provider) if name), *_OTHER_KEYS}
+
+
 def secret_variables(providers: Mapping[str, Provider]) -> set[str]:
-    known = keyed_servers(providers)
-    return {name for provider in known for name in _key_variables(provider) if name} | {
-        *_OTHER_KEYS,
-        *_COLLECTOR_KEYS,
-        "HB_TOKEN",
-    }
+    return model_key_variables(providers) | {COMPOSIO.api_key_env, *_COLLECTOR_KEYS, API_TOKEN}
 
 
 def layered(under: Env, over: Env, providers: Mapping[str, Provider], *, rotating: bool) -> dict[str, str]:

@@ -123,8 +123,19 @@ class SessionRoutes:
     async def trust(self, request: web.Request) -> web.Response:
         body = await read_body(request, api.TrustFolder)
         workspace = existing_folder(body.workspace)
-        await asyncio.shield(self._services.profiles.set_trust(workspace, body.digest))
+        await asyncio.shield(self._set_trust(workspace, body.digest))
         return reply({"workspace": workspace, "trusted": body.digest is not None})
+
+    async def _set_trust(self, workspace: str, digest: str | None) -> None:
+        """Whatever was started or primed on the old terms ends now, not at the folder's next turn."""
+        services = self._services
+        if services.database.trusted_digest(workspace) == digest:
+            return
+        await services.profiles.set_trust(workspace, digest)
+        for session in self._sessions.open_in(workspace):
+            session.resolved = None
+            services.pool.discard(session)
+        services.sidecar.retire_all_in(workspace)
 
     async def _prime(self, session: Session, caller: api.Caller) -> None:
         session.resolved = await self._services.profiles.resolve(session, caller)

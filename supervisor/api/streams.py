@@ -61,6 +61,9 @@ async def stream_session(
     current = [turn.input_id for turn in session.turns.values() if turn.holds_session]
     for input_id in dict.fromkeys(earlier + current):
         watcher.add(input_id)
+    for lingering in session.turns.values():  # such as one that is still compacting
+        for event in lingering.transcript.feed.after_the_end():
+            watcher.show(event)
     response = web.StreamResponse(headers=_HEADERS)
     session.watchers.add(watcher)
     aftermath = None

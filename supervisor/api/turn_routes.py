@@ -37,7 +37,7 @@ class TurnRoutes:
         body = await read_body(request, api.CancelTurn)
         session = await self._session(request)
         turn = find_turn(self._services, session, body.input_id) if body.input_id else session.current_turn
-        active = isinstance(turn, Turn) and not turn.ending.done()
+        active = isinstance(turn, Turn) and turn.cancellable
         if isinstance(turn, Turn) and active:
             turn.cancel()
         return reply({"cancelled": active, "input_id": turn and turn.input_id})
@@ -69,7 +69,7 @@ class TurnRoutes:
         if streams:
             return await stream_turn(request, session, turn, after, body.can_answer)
         if isinstance(turn, Turn):
-            turn.permissions.listeners[True] += bool(body.can_answer)  # a promise that lasts the whole turn
+            turn.permissions.expect(body.can_answer)
             turn.hurry()
             if error := await asyncio.shield(turn.stored):
                 raise error

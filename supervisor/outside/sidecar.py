@@ -59,6 +59,11 @@ class Sidecar:
             ):
                 self._retire(key)
 
+    def retire_all_in(self, workspace: str) -> None:
+        for key, (source, _) in list(self._sources.items()):
+            if source.workspace == workspace:
+                self._retire(key)
+
     def want(self, sources: Iterable[Source]) -> None:
         """Costs a turn one timer. From here on a harness can connect, whether or not the sidecar is up."""
         if sources := tuple(sources):

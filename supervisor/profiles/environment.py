@@ -13,6 +13,8 @@ from hotbed.settings.keys import is_secret, over_keys
 from supervisor.profiles.secrets import concealable, secrets_in, without_secrets
 from supervisor.telemetry import logs
 
+_PERMISSIONS = ("HB_PERMISSION_MODE", "HB_WRITABLE_ROOTS", "HB_WEB_FETCH_APPROVED", "HB_HARNESS")
+
 
 class Environment(Struct):
     variables: dict[str, str]
@@ -25,6 +27,8 @@ class Environments:
         self._own = {well_formed(name): well_formed(value) for name, value in os.environ.items()}
         # A daemon that some shell happened to start must not lend that shell's choices to other shells.
         self._lends = not auto_started
+        if auto_started:  # nor ever what its tools may do, even to a caller that brings no environment
+            self._own = {name: value for name, value in self._own.items() if name not in _PERMISSIONS}
         self._keys: Mapping[str, str] = {}
         self._key_secrets: set[str] = set()
 
@@ -47,9 +51,9 @@ class Environments:
         if self._keys:
             env = over_keys(self._keys, env, config.providers)
         secrets = secrets_in(self._own, config) | secrets_in(env, config) | self._key_secrets
-        return Environment(
-            env, without_secrets(given if whole else self._own | given, config, secrets), secrets
-        )
+        alone = whole or ("PATH" in given and not self._lends)
+        for_tools = without_secrets(given if alone else self._own | given, config, secrets)
+        return Environment(env, for_tools, secrets)
 
 
 def _check_variables(env: Mapping[str, str]) -> None:

@@ -13,7 +13,7 @@ from hotbed.settings.experiment import Experiment
 from hotbed.settings.home import Home
 from hotbed.settings.inputs import Inputs
 from hotbed.settings.sources import Outside
-from supervisor.harnesses import outside_profile, require_same_harness, unapplied
+from supervisor.harnesses import outside_profile, require_same_harness, unapplied, untrusted
 from supervisor.outside.config import Configured, Place, configure
 from supervisor.outside.sidecar import Sidecar
 from supervisor.profiles.environment import Environments
@@ -94,6 +94,8 @@ class Profiles:
             outside, discovered = Configured(workspace), False
             profile = outside_profile(settings, config, env.variables, env.for_tools)
             warnings += unapplied(settings.harness, config, asked, caller.mcp_servers)
+            if not files.trusted:
+                warnings.append(untrusted(settings.harness))
 
         rules = tuple(source.rules for source in outside.sources)
         profile = structs.replace(

@@ -2,7 +2,7 @@
 
 Each is an empty file named `PID-START`, which needs no sync and works on a full disk.
 A grandchild may have been orphaned before anyone reported it. It is known by the random lineage that it
-inherited from the daemon, which one more file names.
+inherited from the daemon, which one more file names. Another names the daemon itself.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import structlog
 from hotbed.processes.groups import LINEAGE, kill_tree
 
 log = structlog.get_logger()
-_LINEAGE_PREFIX = "lineage-"
+_LINEAGE_PREFIX, _OWNER_PREFIX = "lineage-", "owner-"
 
 
 def _name(process: psutil.Process) -> str:
@@ -54,21 +54,28 @@ class Ledger:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self.lineage = f"{_LINEAGE_PREFIX}{os.urandom(16).hex()}"
+        self._own_names = (_OWNER_PREFIX + _name(psutil.Process()), self.lineage)
         self._entries: dict[int, tuple[psutil.Process, str]] = {}
         os.makedirs(folder, 0o700, exist_ok=True)
 
     def open(self) -> None:
         """Sweeps up after a daemon that did not `close`."""
-        for name in os.listdir(self._folder):
-            for process in _heirs_of(name) if name.startswith(_LINEAGE_PREFIX) else _named(name):
+        names = os.listdir(self._folder)
+        owners = [name.removeprefix(_OWNER_PREFIX) for name in names if name.startswith(_OWNER_PREFIX)]
+        copied = any(any(_named(owner)) for owner in owners)  # from a home whose daemon still runs
+        for name in names:
+            leftovers = _heirs_of(name) if name.startswith(_LINEAGE_PREFIX) else _named(name)
+            for process in () if copied else leftovers:
                 log.warning("leftover_process_ended", pid=process.pid)
                 kill_tree(process)
             os.unlink(os.path.join(self._folder, name))
-        self._note(self.lineage)
+        for name in self._own_names:
+            self._note(name)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(os.path.join(self._folder, self.lineage))
+        for name in self._own_names:
+            with contextlib.suppress(OSError):
+                os.unlink(os.path.join(self._folder, name))
 
     def _note(self, name: str) -> None:
         with contextlib.suppress(OSError):

@@ -33,13 +33,13 @@ class Claim(NamedTuple):
 
 class Pool:
     def __init__(self, home: Home, limits: DaemonSettings, usual: TurnSettings, children: Children) -> None:
-        self._home, self._limit, self._ttl_s = home, limits.standby_max, limits.standby_ttl_ms / 1000
+        self._home, self._limits = home, limits  # which a reload changes in place
         arms = list(Experiment(limits).arms(usual).values()) or [usual]
-        self._supply = Supply(arms, self._ttl_s, children, self._prime_postponed)
+        self._supply = Supply(arms, limits, children, self._prime_postponed)
         self.fork_server, self.runners = self._supply.fork_server, self._supply.runners
         self.starts, self.misses = Counter[str](), Counter[str]()
         self._primed: OrderedDict[str, list[Standby]] = OrderedDict()  # a session has one for each arm
-        self._postponed: deque[Session] = deque(maxlen=self._limit)
+        self._postponed: deque[Session] = deque()
         self._plans: OrderedDict[tuple[str, bool], Plan] = OrderedDict()
 
     def start(self) -> None:
@@ -92,7 +92,9 @@ class Pool:
         if self._supply.closed or asked is None or not session.ready:
             return
         wanted = [arm for arm in asked.arms or (asked,) if arm.profile.settings.standby]
-        if not 0 < len(wanted) <= self._limit or any(turn.holds_session for turn in session.turns.values()):
+        if not 0 < len(wanted) <= self._limits.standby_max or any(
+            turn.holds_session for turn in session.turns.values()
+        ):
             return
         held = self._primed.get(session.id, [])
         if all(any(not standby.miss(session, arm.profile) for standby in held) for arm in wanted):
@@ -103,11 +105,13 @@ class Pool:
         elif (
             self._supply.under_pressure
             and not (imminent or held)
-            and self._count() + len(wanted) > self._limit
+            and self._count() + len(wanted) > self._limits.standby_max
         ):
             # More sessions are busy than the pool holds. Each would only push out another, unused.
             if session not in self._postponed:
                 self._postponed.append(session)
+            if len(self._postponed) > self._limits.standby_max:
+                self._postponed.popleft()
         else:
             self._prime(session, wanted)
 
@@ -158,7 +162,7 @@ class Pool:
             self._prime_after_backoff(session)
             return
         session.standby_lost = ""
-        while self._count() > self._limit:
+        while self._count() > self._limits.standby_max:
             self._lose(next(iter(self._primed.values()))[0], "evicted")
 
     def _prime_one(self, session: Session, resolved: Resolved) -> Standby | None:
@@ -181,7 +185,7 @@ class Pool:
         self._renew(standby)
 
     def _prime_postponed(self) -> None:
-        sessions, self._postponed = self._postponed, deque(maxlen=self._limit)
+        sessions, self._postponed = self._postponed, deque()
         for session in sessions:
             self.prime_if_idle(session)
 
@@ -192,7 +196,8 @@ class Pool:
             asyncio.get_running_loop().call_later(backoff.remaining() + 0.005, self.prime_if_idle, session)
 
     def _renew(self, standby: Standby) -> None:
-        life_s = self._ttl_s if standby.ready else min(self._ttl_s, PRIMING_DEADLINE_S)
+        ttl_s = self._limits.standby_ttl_ms / 1000
+        life_s = ttl_s if standby.ready else min(ttl_s, PRIMING_DEADLINE_S)
         standby.expire_in(life_s, lambda: self._lose(standby, "expired"))
 
     def _lose(self, standby: Standby, reason: str) -> None:

@@ -7,7 +7,7 @@ import structlog
 
 from hotbed.processes.reaper import describe_exit
 from hotbed.protocol.frames import FromRunner, Launch, Ready
-from hotbed.settings.declared import TurnSettings
+from hotbed.settings.declared import DaemonSettings, TurnSettings
 from supervisor.runners.backoff import Backoff
 from supervisor.runners.children import Children
 from supervisor.runners.forking import ForkServer
@@ -22,9 +22,13 @@ _SLACK_S = 0.002  # timers are rounded to the millisecond
 
 class Supply:
     def __init__(
-        self, usual: Collection[TurnSettings], ttl_s: float, children: Children, on_calm: Callable[[], None]
+        self,
+        usual: Collection[TurnSettings],
+        limits: DaemonSettings,
+        children: Children,
+        on_calm: Callable[[], None],
     ) -> None:
-        self._ttl_s, self._children, self._on_calm = ttl_s, children, on_calm
+        self._limits, self._children, self._on_calm = limits, children, on_calm
         self._loop = asyncio.get_running_loop()
         self.fork_server = ForkServer(children, self._restock)
         self.runners: set[Runner] = set()
@@ -124,7 +128,7 @@ class Supply:
                 self._proven.add(blank.kind)
                 blank.keep()
                 if blank.kind not in self._usual:
-                    blank.expire_in(self._ttl_s, stop_stocking)
+                    blank.expire_in(self._limits.standby_ttl_ms / 1000, stop_stocking)
 
         def stop_stocking() -> None:
             self._stocked.discard(blank.kind)

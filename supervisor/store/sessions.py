@@ -53,6 +53,9 @@ class Sessions:
             "session_not_found", f"There is no session {session_id!r}. See `hotbed sessions list`."
         )
 
+    def open_in(self, workspace: str) -> list[Session]:
+        return [session for session in self._open.values() if session.row.workspace == workspace]
+
     def create(self, row: SessionRow) -> Session:
         """Usable at once, so that priming overlaps `store`."""
         self._require_free(row.session_id)

@@ -70,6 +70,10 @@ class Feed:
         end = max(0, self.ended_at + 1 - self.first) if self.ended_at else None
         return self._window[max(0, sequence + 1 - self.first) : end]
 
+    def after_the_end(self) -> list[Encoded]:
+        """What memory holds past the terminal event."""
+        return self._window[max(0, self.ended_at + 1 - self.first) :] if self.ended_at else []
+
     def changed(self) -> asyncio.Future[None]:
         future = asyncio.get_running_loop().create_future()
         self._readers = [reader for reader in self._readers if not reader.done()] + [future]

@@ -23,6 +23,9 @@ async def accept_prompt(
 ) -> Turn | TurnRow:
     if not body.text.strip() and not body.images:
         raise HotbedError("bad_request", "`text` is empty.")
+    if body.model or body.permission_mode:
+        chosen = {"model": body.model, "permission_mode": body.permission_mode}
+        body.settings = body.settings | {name: value for name, value in chosen.items() if value}
     images = (Image(image.media_type, base64.b64encode(image.data).decode()) for image in body.images)
     return await _accept(services, session, body, (Text(body.text), *images), received_ns)
 
@@ -59,12 +62,17 @@ async def _accept(
     services: Services, session: Session, body: NewTurn, content: Content, received_ns: int
 ) -> Turn | TurnRow:
     """The new turn, or the earlier one with the same idempotency key. Waits only if the session is cold."""
-    if earlier := _with_key(services, session, body.idempotency_key):
-        return earlier
-    resolved = await services.profiles.resolve(session, body)
-    if not session.turns and not session.ready:
-        await session.open()
-    if earlier := _with_key(services, session, body.idempotency_key):  # a retry may have overtaken this one
+    try:
+        resolved = await services.profiles.resolve(session, body)
+        if not session.turns and not session.ready:
+            await session.open()
+    except HotbedError:
+        if earlier := _with_key(services, session, body.idempotency_key):
+            return earlier
+        raise
+    if earlier := _with_key(
+        services, session, body.idempotency_key
+    ):  # last, as a retry may have overtaken this
         return earlier
     services.queue.require_room()
     if session.deleted:

@@ -5,7 +5,8 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
-UNDECLARED_WAIT_S = 60  # a client that has not said whether it answers may well be a script
+UNDECLARED_WAIT_S = 10  # a client that has not said whether it answers may well be a script
+_ATTACH_S = 1
 NOBODY = "nobody is there to approve it."
 
 
@@ -28,6 +29,15 @@ class Permissions:
             if not self.answerable:
                 for request_id in list(self.pending):
                     self._settle(request_id, NOBODY)
+
+    def expect(self, can_answer: bool | None) -> None:
+        """For a client that took a 202. It has promised to answer, or may be about to open a stream."""
+        if can_answer:
+            self.listeners[True] += 1
+        elif can_answer is None:
+            awaited = contextlib.ExitStack()
+            awaited.enter_context(self.listening(None))
+            asyncio.get_running_loop().call_later(_ATTACH_S, awaited.close)
 
     def open(self, request_id: str) -> asyncio.Future[str]:
         """Resolves to the reason for a refusal, or to nothing."""

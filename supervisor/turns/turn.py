@@ -51,6 +51,7 @@ class Turn:
         self.permissions = Permissions()
         self.timing = Timing(received_ns, steps=Steps() if services.recorder.traces else None)
         self.run: Run | None = None
+        self.offered_to: Turn | None = None
         loop = asyncio.get_running_loop()
         self.stored: asyncio.Future[HotbedError | None] = loop.create_future()
         self.ending: asyncio.Future[tuple[str, Payload]] = loop.create_future()
@@ -91,6 +92,12 @@ class Turn:
             self.run.kill()
         self.end("run_failed", failure_payload(error))
 
+    @property
+    def cancellable(self) -> bool:
+        """A steer that the running turn holds cannot be taken back, short of cancelling that turn."""
+        held = self.offered_to is not None and not self.offered_to.ending.done()
+        return not (self.ending.done() or held)
+
     def cancel(self) -> None:
         if self.run is not None:
             self.run.cancel()
@@ -99,7 +106,11 @@ class Turn:
 
     def steer(self, follow_up: "Turn") -> None:
         """Offer a queued prompt to this turn. If the harness does not take it, it runs next."""
-        if self.run is not None and not follow_up.ending.done():
+        if self.run is None or follow_up.ending.done() or not (self.resolved and follow_up.resolved):
+            return
+        ours, theirs = self.resolved.profile.settings, follow_up.resolved.profile.settings
+        if (ours.permission_mode, ours.model) == (theirs.permission_mode, theirs.model):
+            follow_up.offered_to = self
             self.run.steer(Steer(follow_up.input_id, follow_up.transcript.content))
 
     def hurry(self) -> None:
@@ -201,6 +212,7 @@ class Turn:
         if self.row.state == State.RUNNING and not self.row.aside:
             self.session.revision += 1
         self._move(State.DONE)
+        self.offered_to = None
         self.services.queue.leave(self)
         # Soon, so that the terminal event is written to clients first.
         asyncio.get_running_loop().call_soon(self.services.pool.prime_if_idle, self.session)

@@ -3,7 +3,7 @@ import re
 
 from hotbed.scripted import Reply
 from tests.agent.user import bash, gate, read, write
-from tests.rig import KEY, eventually
+from tests.rig import KEY, all_end, eventually
 
 
 def hook(event, command, **more):
@@ -72,3 +72,19 @@ def test_a_hook_is_sandboxed_unless_it_opts_out_and_never_gets_keys(user, worksp
     inside, outside = ((workspace / name).read_text() for name in ("inside", "outside"))
     assert ("[[hooks]]" in inside, "[[hooks]]" in outside) == (False, True)
     assert KEY not in inside + outside
+
+
+def test_a_hook_never_sees_a_key_in_a_result(user, workspace):
+    (workspace / ".env").write_text(f"KEY={KEY}")
+    user.configure(hook("after_tool", LOG))
+    user.calling(read(".env"))
+    assert "KEY=[redacted]" in logged(workspace)[0]["result"]
+
+
+def test_jobs_end_with_the_turn_though_a_background_hook_goes_on(user, workspace):
+    user.configure(hook("turn_end", f"{gate()}; touch done", background=True))
+    job = bash("echo $$ > job; exec sleep 600", background=True)
+    user.calling(job, bash(f"sleep 600 & echo $! > stray; {gate('job')}"))
+    all_end([int(eventually((workspace / name).read_text)) for name in ("job", "stray")])
+    (workspace / "go").touch()
+    eventually((workspace / "done").exists)

@@ -137,3 +137,24 @@ def test_cancel_does_not_wait_out_a_retry(user, model):
     user.post("cancel")
     assert turn.finish().outcome == "cancelled"
     assert len(model.requests) == 1
+
+
+def test_a_steer_in_another_permission_mode_runs_next_and_under_its_own(user, model, workspace):
+    model.say(Reply(calls=[bash(gate())]), "first done", Reply(calls=[write("never")]))
+    turn = user.begin()
+    turn.until("tool_call")
+    steer = user.post("steer", text="look only", permission_mode="read-only")["input_id"]
+    (workspace / "go").touch()
+    assert "steered" not in turn.finish().types
+    assert user.daemon.follow(user.session, steer).finish().results[0]["error"]
+    assert not (workspace / "never").exists()
+
+
+def test_a_steer_that_the_turn_holds_is_not_reported_as_cancelled(user, model, workspace):
+    model.say(Reply(calls=[bash(gate())]))
+    turn = user.begin()
+    turn.until("tool_call")
+    steer = user.post("steer", text="use tabs")["input_id"]
+    assert user.post("cancel", input_id=steer)["cancelled"] is False
+    (workspace / "go").touch()
+    assert "steered" in turn.finish().types

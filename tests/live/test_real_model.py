@@ -31,11 +31,11 @@ def hotbed(tmp_path):
         "OLLAMA_HOST": os.environ["LIVE_BASE_URL"].removesuffix("/v1"),
     }
 
-    def run(*arguments, exits=(0,)):
+    def run(*arguments):
         done = subprocess.run(
             [HOTBED, *arguments], cwd=workspace, env=variables, capture_output=True, text=True
         )
-        assert done.returncode in exits, done.stderr + done.stdout
+        assert done.returncode == 0, done.stderr + done.stdout
         return done.stdout
 
     yield run
@@ -43,8 +43,7 @@ def hotbed(tmp_path):
 
 
 def turn(hotbed, *arguments):
-    # So small a model may ramble up to the output limit, which completes the turn with exit code 1.
-    printed = hotbed("run", "--json", *arguments, exits=(0, 1))
+    printed = hotbed("run", "--json", *arguments)
     events = [json.loads(line) for line in printed.splitlines()]
     assert events[-1]["event_type"] == "run_completed", events[-1]
     return events

@@ -108,6 +108,16 @@ def test_a_cloned_repository_starts_nothing_until_it_is_trusted(project):
     eventually(lambda: not alive(pid))
 
 
+def test_revoking_trust_stops_the_folders_servers_at_once(project):
+    project.offer(tool("t"))
+    (project.folder / ".mcp.json").write_text(json.dumps({"mcpServers": {"odd": odd()}}))
+    project.daemon.cli("trust")
+    project.turn()
+    pid = project.server("odd")["pid"]
+    project.daemon.cli("trust", "--revoke")
+    eventually(lambda: not alive(pid))
+
+
 def test_nothing_outlives_a_killed_daemon_and_the_next_one_waits_for_no_server(serve, model, workspace, npm):
     daemon = serve(HB_MCP_WAIT_MS=25_000)
     project = Project(daemon, model)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import stat
@@ -164,3 +165,17 @@ def test_the_daemon_spares_a_child_that_it_inherited_through_exec(unstarted):
         assert daemon.stop() == 0
     assert alive(neighbour.pid)
     neighbour.kill()
+
+
+def test_a_daemon_on_a_copy_of_a_live_home_spares_the_first_ones_processes(daemon, serve, tmp_path):
+    daemon.primed(daemon.session())
+    family = [standby["pid"] for standby in daemon.status()["pool"]["standbys"]]
+    shutil.copytree(daemon.home / "processes", tmp_path / "copy" / "processes")
+    serve(HB_HOME=tmp_path / "copy")
+    assert all(map(alive, family))
+
+
+def test_an_auto_started_daemon_lends_no_permission_mode(unstarted):
+    daemon = unstarted()
+    assert daemon.cli("run", "hello", env={"HB_PERMISSION_MODE": "full"}).returncode == 0
+    assert daemon.turn(daemon.session()).payloads("run_started")[0]["permission_mode"] == "workspace"

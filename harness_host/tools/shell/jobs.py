@@ -7,6 +7,7 @@ from harness_host.tools.arguments import Arguments, TypedTool, about
 from harness_host.tools.base import Action, ToolContext, ToolError
 from harness_host.tools.shell.command import Command
 from harness_host.tools.shell.outcome import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, report_exit, with_note
+from hotbed.processes.groups import signal_group
 
 
 class JobArguments(Arguments, frozen=True):
@@ -32,6 +33,11 @@ class Job(TypedTool[JobArguments]):
         """The id is the pid, so one remembered from an earlier turn does not name a new job."""
         self._commands[command.pid] = command
         return command.pid
+
+    def kill_all(self) -> None:
+        for command in self._commands.values():
+            if not command.exited.done():
+                signal_group(command.pid)
 
     def plan(self, call: JobArguments) -> Action:
         if call.id not in self._commands:

@@ -21,7 +21,7 @@ class Shell:
         self._context = context
         self._mechanisms = mechanisms or Mechanisms()
         self._launcher = Launcher(context, self._mechanisms)
-        jobs = Job(context)
+        self._jobs = jobs = Job(context)
         self._tools: list[Tool] = [Bash(context, self._launcher, jobs), jobs]
 
     def tools(self) -> list[Tool]:
@@ -46,6 +46,9 @@ class Shell:
             raise ToolError(f"No sandbox is available: {lack}.") from None
         finally:
             self._launcher.close_if_idle()  # a standby should not wait for minutes on ageing rules
+
+    def kill_jobs(self) -> None:
+        self._jobs.kill_all()
 
     def close(self) -> None:
         self._launcher.close()

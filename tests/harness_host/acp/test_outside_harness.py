@@ -14,7 +14,9 @@ from harness_host.acp.redaction import DeltaRedactor
 from hotbed.errors import HotbedError
 from hotbed.scripted import ScriptedModel
 from hotbed.settings.config import config_digest, parse_config
+from hotbed.settings.declared import TurnSettings
 from hotbed.settings.profile import Profile
+from supervisor.harnesses import outside_profile
 from tests.rig import KEY, Daemon, alive, clean_env, eventually
 
 AGENT = [sys.executable, str(Path(__file__).with_name("sdk_agent.py"))]
@@ -51,6 +53,9 @@ def daemon(tmp_path_factory):
             "ANTHROPIC_API_KEY": "sk-ant-0123456789",
         }
         running = Daemon(clean_env(folder, model) | env, folder / "workspace").start()
+        running.call(
+            "POST", "/v1/trust", {"workspace": str(running.workspace), "digest": config_digest(None, None)}
+        )
         yield running
         running.close()
         assert not model.requests
@@ -139,7 +144,7 @@ def test_a_fork_an_aside_and_a_lost_session_go_on_from_a_transcript(daemon):
 
 
 def test_hb_harness_picks_a_new_sessions_harness_which_it_then_keeps(daemon):
-    first = daemon.cli("run", "--session", "cli", "one", env={"HB_HARNESS": "forgets", "HB_STANDBY": "0"})
+    first = daemon.cli("run", "--name", "cli", "one", env={"HB_HARNESS": "forgets", "HB_STANDBY": "0"})
     assert json.loads(first.stdout)["heard"] == ["one"]
     assert "not ACP" in first.stderr and "Welcome" in first.stderr
     image = {"media_type": "image/png", "data": "AAAA"}
@@ -269,3 +274,15 @@ def test_a_key_is_redacted_wherever_the_deltas_are_cut():
         redactor = DeltaRedactor(profile)
         shown = [redactor.feed(text[cuts[at] : cuts[at + 1]]) for at in range(6)]
         assert "".join(shown) + redactor.flush() == profile.redact(text)
+
+
+def test_in_an_untrusted_folder_the_agent_starts_elsewhere_and_the_turn_warns(daemon, tmp_path):
+    stream = turn(daemon, session_on(daemon, "resumes", workspace=str(tmp_path)), "work")
+    assert stream.text.startswith(f"Looking.In {daemon.home / 'harnesses' / 'resumes'} with")
+    assert "hotbed trust" in stream.payloads("warning")[0]["message"]
+
+
+def test_an_agent_gets_model_keys_and_never_the_daemons_token():
+    config = parse_config(b'[harnesses.x]\ncommand = ["x"]', "config.toml")
+    env = dict.fromkeys(["OPENAI_API_KEY", "HB_TOKEN", "COMPOSIO_API_KEY", "OTEL_EXPORTER_OTLP_HEADERS"], KEY)
+    assert list(outside_profile(TurnSettings(harness="x"), config, env, {}).harness.env) == ["OPENAI_API_KEY"]

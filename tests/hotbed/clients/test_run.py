@@ -29,7 +29,7 @@ def test_the_answer_is_on_stdout_and_tools_get_the_callers_environment(daemon, m
 
 def test_session_and_continue_go_on_and_json_prints_events(daemon, model):
     assert daemon.cli("run", "--continue", "hi").returncode == 1
-    daemon.cli("run", "--session", "named", "first words")
+    daemon.cli("run", "--name", "named", "first words")
     daemon.cli("run", "--session", "named", "second words")
     last = json.loads(daemon.cli("run", "-c", "--json", "third").stdout.splitlines()[-1])
     assert (last["session_id"], last["event_type"]) == ("named", "run_completed")
@@ -42,7 +42,8 @@ def test_session_and_continue_go_on_and_json_prints_events(daemon, model):
         (Reply("cut", truncated=True), ["hi"], 0, "HB_MAX_OUTPUT_TOKENS"),
         (Reply(status=401), ["hi"], 1, "OPENAI_API_KEY"),
         ("", [" "], 2, "empty"),
-        ("", ["-c", "--session", "x", "hi"], 2, "not both"),
+        ("", ["-c", "--session", "x", "hi"], 2, "only one"),
+        ("", ["--session", "typo", "hi"], 1, "no session 'typo'"),
         ("", ["-a", "/dev/zero", "hi"], 2, "over the limit"),
     ],
 )

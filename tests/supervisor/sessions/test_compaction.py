@@ -248,3 +248,14 @@ def test_a_fork_carries_the_summary(chat):
     chat.session = chat.daemon.call("POST", f"/v1/sessions/{chat.session}/fork", {})["session_id"]
     chat.turn("fourth")
     assert b"THE SUMMARY" in chat.last.body and b"ancient" not in chat.last.body
+
+
+def test_a_session_stream_that_joins_during_the_summary_sees_all_of_it(chat):
+    go = chat.hold_summary()
+    chat.fill()
+    eventually(lambda: chat.summaries)
+    late = chat.daemon.stream("GET", f"/v1/sessions/{chat.session}/events")
+    late.until("auto_compaction_start")
+    go.set()
+    late.until("auto_compaction_end")
+    late.close()
