@@ -9,7 +9,8 @@ from tests.rig import eventually
 
 
 def records(daemon, session, kind):
-    frames = read_frames(daemon.log_path(session))
+    path = daemon.log_path(session)
+    frames = read_frames(path) if path.exists() else ()  # it appears with the first record
     return [json.loads(record.line) for frame in frames for record in frame.records if record.type == kind]
 
 
