@@ -22,9 +22,9 @@ _ANSWERS = {"y": True, "yes": True, "n": False, "no": False}
 _LEAVING_S = 3.0
 
 
-async def converse(session_id: str | None, latest: bool, settings: dict[str, object]) -> None:
+async def converse(session_id: str | None, resuming: bool, settings: dict[str, object]) -> None:
     async with AsyncClient() as client:
-        opening = client.resume if latest else client.session
+        opening = client.resume if resuming else client.session
         await Chat(client, await opening(session_id, settings=settings, can_answer=True), settings).run()
 
 

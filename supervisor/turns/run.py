@@ -33,12 +33,12 @@ class Run:
         self._turn, self._session, self._transcript = turn, turn.session, turn.transcript
         self._pool, self._env = turn.services.pool, resolved.tool_env
         self._profile = resolved.profile.read_only() if turn.row.aside else resolved.profile
+        self._sidecar_reused = self._profile.outside is not None and turn.services.sidecar.ready
+        turn.services.sidecar.want(resolved.sources)  # first, or the harness could find no socket
         self._send_request(self._pool.take(self._session, self._profile, aside=turn.row.aside))
         # The runner is at work; the rest can take its time.
         self.ended_itself = self._heard = self._retried = self._cancelling = False
         self._errands: set[asyncio.Task[None]] = set()
-        self._sidecar_reused = self._profile.outside is not None and turn.services.sidecar.ready
-        turn.services.sidecar.want(resolved.sources)
         self._watchdog = Watchdog(self._profile.settings, turn.fail)
         self._questions = Questions(turn, self._watchdog)
         turn.ending.add_done_callback(lambda _: self._watchdog.stop())
