@@ -5,7 +5,7 @@ from html import escape
 
 from scripts.bench.scoreboard import Row
 
-_WIDTH, _LABELS, _BAR, _ROW = 860, 300, 380, 44
+_WIDTH, _LABELS, _BAR, _ROW = 900, 300, 380, 44
 _PEERS = ("resident ", "pi ", "codex ", "opencode ")
 _STYLE = "text{font:13px system-ui,sans-serif;fill:#1f2328}.ours{fill:#d9480f}.theirs{fill:#adb5bd}"
 
