@@ -33,7 +33,14 @@ def primed_sessions(daemon):
 
 
 def warm(daemon):
-    eventually(lambda: daemon.request("GET", "/healthz")[0] == 200)
+    """Until one blank of each kind is ready: none on its way, and no spare from a rush."""
+
+    def settled():
+        blanks = [standby for standby in pool(daemon)["standbys"] if not standby["session_id"]]
+        kinds = {(blank["in_process"], blank["forked"]) for blank in blanks if blank["ready"]}
+        return len(kinds) == len(blanks) and any(in_process for in_process, _ in kinds)
+
+    eventually(lambda: settled() and daemon.request("GET", "/healthz")[0] == 200)
 
 
 def how_it_started(daemon, turn):

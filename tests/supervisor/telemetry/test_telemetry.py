@@ -78,9 +78,9 @@ def test_metrics_count_stages_tokens_misses_and_memory(daemon, model):
         ("hotbed_pool_starts_total", "primed"): 1,
         ("hotbed_pool_misses_total", "standby_off"): 1,
         ("hotbed_session_cache_hits_total",): 0,
-        ("hotbed_processes", "harness"): pytest.approx(1.5, abs=0.5),  # a blank of its kind may be up too
     }
     assert {key: found.get(key) for key in expected} == expected
+    assert 1 <= found["hotbed_processes", "harness"] <= 4  # the turn's, and up to three blanks of its kind
     assert all(found["hotbed_memory_bytes", role] > 1 << 19 for role in ("supervisor", "runner", "standby"))
 
 
