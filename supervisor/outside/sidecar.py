@@ -24,6 +24,7 @@ from hotbed.settings.sources import Source
 from supervisor.outside.config import ENVIRONMENT, REQUEST, Configured
 from supervisor.runners.backoff import Backoff
 from supervisor.runners.children import Children
+from supervisor.runners.tether import tether
 
 log = structlog.get_logger()
 _decode = msgspec.json.Decoder(sidecar.FromSidecar).decode
@@ -156,19 +157,13 @@ class Sidecar:
         self._tell([source for source, at in self._sources.values() if time.time() - at < longest_turn_s])
 
     def _spawn(self, listener: socket.socket) -> socket.socket:
-        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
-            near, far = socket.socketpair()
-            ours.enter_context(near)
-            theirs.enter_context(far)
-            lifeline, self._lifeline = os.pipe()
-            ours.callback(os.close, self._lifeline)
-            theirs.callback(os.close, lifeline)
-            descriptors = far.fileno(), listener.fileno(), lifeline
+        with tether() as ends:
+            self._lifeline = ends.lifeline
+            descriptors = ends.child_channel, listener.fileno(), ends.child_lifeline
             self._pid, self._exited = self._children.spawn("sidecar_mcp", descriptors=descriptors)
-            ours.pop_all()
         self._children.ledger.add(self._pid)
         self._exited.add_done_callback(self._on_exit)
-        return near
+        return ends.channel
 
     def _receive(self, line: bytes) -> None:
         match frame := _decode(line):

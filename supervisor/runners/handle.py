@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import signal
-import socket
 from collections.abc import Callable
 
 import msgspec
@@ -16,6 +15,7 @@ from hotbed.protocol.events import TERMINAL
 from hotbed.protocol.frames import Answer, FromRunner, Launch, Log, Reaped, Relay, Spawned, ToRunner
 from supervisor.runners.children import Children
 from supervisor.runners.forking import ForkServer
+from supervisor.runners.tether import tether
 
 _decode = msgspec.json.Decoder(FromRunner).decode
 _LAST_WORDS_S = 0.25  # between its channel closing and its exit status arriving, in either order
@@ -36,20 +36,14 @@ class Runner:
         self._status: int | None = None
         self._ended_turn = False
         self._groups: set[int] = set()
-        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
-            near, far = socket.socketpair()
-            ours.enter_context(near)
-            theirs.enter_context(far)
-            lifeline, self._lifeline = os.pipe()
-            ours.callback(os.close, self._lifeline)
-            theirs.callback(os.close, lifeline)
-            descriptors = (far.fileno(), lifeline)
+        with tether() as ends:
+            self._lifeline = ends.lifeline
+            descriptors = (ends.child_channel, ends.child_lifeline)
             self.forked = fork_server is not None and fork_server.fork(launch, descriptors, self._on_start)
             if not self.forked:
                 argument = msgspec.json.encode(launch).decode()
                 self._on_start(*children.spawn("runner", argument, descriptors=descriptors))
-            ours.pop_all()
-        self.channel = Channel(near, self._receive, self._on_channel_closed)
+        self.channel = Channel(ends.channel, self._receive, self._on_channel_closed)
 
     def send(self, frame: ToRunner) -> None:
         self.channel.send(frame)

@@ -70,9 +70,8 @@ async def _accept(
         if earlier := _with_key(services, session, body.idempotency_key):
             return earlier
         raise
-    if earlier := _with_key(
-        services, session, body.idempotency_key
-    ):  # last, as a retry may have overtaken this
+    # After the waits, since a retry may have overtaken this request.
+    if earlier := _with_key(services, session, body.idempotency_key):
         return earlier
     services.queue.require_room()
     if session.deleted:
