@@ -21,6 +21,7 @@ from hotbed.protocol.channel import Channel
 from hotbed.protocol.frames import (
     BootstrapFailed,
     CatchUp,
+    CheckFiles,
     ExpectPrompt,
     Launch,
     PrimeRunner,
@@ -33,6 +34,7 @@ from runner.hosting import Hosting, InProcessHosting, load_harness
 from runner.priming import Priming
 
 _decode = msgspec.json.Decoder(ToRunner).decode
+_CHECK_HOLDS_NS = 2_000_000  # long enough for the request that set it off, and no later one
 
 
 def run(launch: Launch, channel: int, lifeline: int) -> NoReturn:
@@ -56,6 +58,7 @@ class TurnRunner:
         self._lifetime = lifetime
         self._started_ns = started_ns
         self._primed_with: PrimeRunner | None = None
+        self._current_until_ns = 0
 
     async def serve(self, sock: socket.socket) -> int:
         receive = self._lifetime.exiting_on_error(self._receive)
@@ -71,6 +74,8 @@ class TurnRunner:
         match frame := _decode(line):
             case StartTurn():
                 self._start_turn(frame)
+            case CheckFiles():
+                self._current_until_ns = monotonic_ns() + _CHECK_HOLDS_NS if self._priming.is_current() else 0
             case PrimeRunner():
                 self._prime(frame)
             case CatchUp():
@@ -99,7 +104,8 @@ class TurnRunner:
         assert request is not None
         start.prime = None  # the harness gets what was read instead
         try:
-            load = None if self._priming.is_current() else self._priming.read(request)
+            current = received_ns < self._current_until_ns or self._priming.is_current()
+            load = None if current else self._priming.read(request)
         except HotbedError as error:
             self._supervisor.send(BootstrapFailed(error.type, error.message))
             return

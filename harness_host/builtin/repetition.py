@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections import Counter
+from collections import defaultdict
 
 import orjson
 
@@ -27,7 +27,7 @@ class Repetition:
         self._spill_folder = spill_folder
         self._rounds = self._repeats = self._period = 0
         self._last_round: dict[int, int] = {}  # by fingerprint
-        self._times = Counter[int]()
+        self._times: dict[int, int] = defaultdict(int)
 
     def exceeded(self) -> Limit | None:
         return "repetition" if self._repeats + min(self._period, _RECENT) >= _STOP_AT else None
@@ -45,7 +45,8 @@ class Repetition:
         self._repeats = self._repeats + 1 if all(map(self._is_repeat, fingerprints)) else 0
         self._period = self._rounds - min(self._last_round.get(mark, self._rounds) for mark in fingerprints)
         self._last_round |= dict.fromkeys(fingerprints, self._rounds)
-        self._times.update(fingerprints)
+        for fingerprint in fingerprints:
+            self._times[fingerprint] += 1
         return self._repeats == _WARN_AT
 
     def _is_repeat(self, fingerprint: int) -> bool:

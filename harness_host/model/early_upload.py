@@ -65,6 +65,7 @@ class EarlyUpload:
         self._connection, self._spare = connection, spare
         self._held: _Held | None = None
         self._starting: asyncio.Task[None] | None = None
+        self._due: asyncio.TimerHandle | None = None  # to start
         self._expiry: asyncio.TimerHandle | None = None
         self._attempts = 0
         self._relayed_at: float | None = None  # of the request under way, if it was held
@@ -77,13 +78,17 @@ class EarlyUpload:
         """For when no request is under way. One that is held already is held for longer."""
         if self._held:
             self._expire_in(min(HOLD_S, self._held.began + LONGEST_HOLD_S - monotonic()))
-        elif self._starting is None or self._starting.done():
+        elif not self._due and (self._starting is None or self._starting.done()):
             self._starting = asyncio.create_task(self._hold_on(self._connection))
 
     def start_behind(self, connection: HttpConnection, response: Response) -> None:
         """Start once the request that was just sent has left the uplink, so as not to slow it."""
         self.abandon()
-        self._starting = asyncio.create_task(self._hold_behind(connection, response))
+
+        def start() -> None:
+            self._due, self._starting = None, asyncio.create_task(self._hold_behind(connection, response))
+
+        self._due = asyncio.get_running_loop().call_later(_QUIET_S, start)
 
     def finish(self, head: bytes, body: Sequence[bytes]) -> tuple[HttpConnection, list[bytes]] | None:
         """The held request's connection, which is now the client's, and what remains to be sent on it."""
@@ -117,11 +122,11 @@ class EarlyUpload:
         self._spare.close()
 
     def _release(self) -> _Held | None:
-        if self._starting:
-            self._starting.cancel()
-        if self._expiry:
-            self._expiry.cancel()
-        held, self._held, self._starting, self._expiry = self._held, None, None, None
+        for pending in (self._due, self._starting, self._expiry):
+            if pending:
+                pending.cancel()
+        held, self._held = self._held, None
+        self._due = self._starting = self._expiry = None
         return held
 
     def _worth_sending(self) -> Prefix | None:
@@ -137,7 +142,6 @@ class EarlyUpload:
         return None
 
     async def _hold_behind(self, connection: HttpConnection, response: Response) -> None:
-        await asyncio.sleep(_QUIET_S)
         if not self._worth_sending():
             return
         if not response.over and not self._spare.connected:

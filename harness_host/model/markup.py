@@ -42,7 +42,7 @@ _TAG_PREFIXES = frozenset(tag[:length] for tag in _TAGS for length in range(1, l
 
 # In a reply's binding, it says that the reply had a closing tag with no opening, as the next one will.
 UNOPENED_THINKING = "+unopened"
-STARTS_IN_THINKING = r"(?i)deepseek-r1|qwq|qwen3.*thinking"  # the models that are known for it
+STARTS_IN_THINKING = re.compile(r"(?i)deepseek-r1|qwq|qwen3.*thinking")  # the models that are known for it
 
 _TAG_START = re.compile(r"[<\[◁]")
 _CODE_MARK = re.compile(r"`+|~{3,}|\n")

@@ -75,7 +75,7 @@ class RequestBody:
         self._warnings: list[str] = []  # about the steps that no reply has followed yet
         self._image_budget = ImageBudget(self._wire.endpoint, self._steps, self._warnings.append)
         self._images_halved_at = -1  # a count of steps
-        known = re.search(STARTS_IN_THINKING, self._wire.endpoint.model) is not None
+        known = STARTS_IN_THINKING.search(self._wire.endpoint.model) is not None
         self.markup_hints = MarkupHints(self._tool_names, known)
         self._dropped_before = dict.fromkeys(_DROPPABLE, 0)  # a count of steps
         self._encode_from(0)

@@ -54,11 +54,10 @@ class ToolContext:
     under_ask: bool = False  # see `Policy`
     check_rules: Callable[[tuple[Subject, ...]], Awaitable[bool | None]] | None = None
     allowed_by_rule: set[Effect] = field(default_factory=set)  # when last authorized, so no person saw them
+    spill_folder: str = field(init=False)  # where output goes that is too long for a result
 
-    @property
-    def spill_folder(self) -> str:
-        """Where output goes that is too long for a result."""
-        return os.path.join(self.home.spill, self.session_id)
+    def __post_init__(self) -> None:
+        self.spill_folder = os.path.join(self.home.spill, self.session_id)
 
     @cached_property
     def policy(self) -> Policy:

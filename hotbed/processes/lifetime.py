@@ -1,5 +1,6 @@
 """How a runner or a harness host ends: with its parent, on a signal, or when its turn is done."""
 
+import _thread
 import os
 import signal
 import threading
@@ -28,7 +29,8 @@ class Lifetime:
         signal.signal(signal.SIGTERM, self._on_stop_signal)
         signal.signal(signal.SIGINT, self._on_stop_signal)
         signal.signal(signal.SIGALRM, lambda *_: self.exit(EXIT_GRACE_OVER))
-        threading.Thread(target=self._outlive_no_parent, args=(lifeline,), daemon=True).start()
+        # A `threading.Thread` would wait until it runs, which takes half a millisecond after a fork.
+        _thread.start_new_thread(self._outlive_no_parent, (lifeline,))
 
     def exit(self, code: int) -> NoReturn:
         self._exiting.acquire()

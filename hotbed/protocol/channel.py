@@ -108,8 +108,8 @@ class Channel:
         except OSError:
             data = b""
         if not data:
-            while self._lines and not self.closed:
-                self._on_line(self._lines.popleft())
+            while self._lines and not self.closed:  # nothing can be deferred now
+                self._deliver()
             self.close()
             return
         *lines, rest = data.split(b"\n")

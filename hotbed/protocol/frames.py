@@ -102,6 +102,10 @@ class CatchUp(ChannelFrame):
     turn_over: bool
 
 
+class CheckFiles(ChannelFrame):
+    """A prompt is arriving. The runner wakes and checks its files while the supervisor reads the request."""
+
+
 class StartTurn(ChannelFrame):
     input_id: str
     content: Content
@@ -184,7 +188,7 @@ class RequestResult(ChannelFrame):
 
 
 Control = Cancel | Steer | Reconnect | ExpectPrompt | StartPrefill | StopPrefill | RequestResult
-ToRunner = PrimeRunner | CatchUp | StartTurn | Control
+ToRunner = PrimeRunner | CatchUp | CheckFiles | StartTurn | Control
 ToHarness = LoadHarness | ExtendContext | RunHarness | Control
 
 

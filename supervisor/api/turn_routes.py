@@ -43,6 +43,7 @@ class TurnRoutes:
 
     async def submit(self, request: web.Request) -> replies.TurnAccepted | web.StreamResponse:
         received_ns = monotonic_ns()
+        self._daemon.pool.check_files(request.match_info["session_id"])
         return await self._take(
             request, await read_body(request, api.NewTurn), self._intake.prompt, received_ns
         )

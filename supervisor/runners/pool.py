@@ -11,6 +11,7 @@ import structlog
 from cache.lru import LruCache
 from hotbed.protocol.frames import (
     CatchUp,
+    CheckFiles,
     ExpectPrompt,
     FromRunner,
     LiveRange,
@@ -181,6 +182,12 @@ class Pool:
         uploading = [each for each in held if each.resolved and each.resolved.profile.settings.early_upload]
         for standby in (uploading or held)[:1]:
             standby.runner.send(ExpectPrompt())
+
+    def check_files(self, session_id: str) -> None:
+        """For a prompt that has begun to arrive. A successor waits, since the running turn may yet change files."""
+        for standby in self._primed.get(session_id, ()):
+            if not standby.is_successor:
+                standby.runner.send(CheckFiles())
 
     def standby_for(self, session: LiveSession, profile: Profile) -> Standby | None:
         """The one that a turn with that profile would get now."""
