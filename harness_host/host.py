@@ -4,6 +4,7 @@ import asyncio
 from time import monotonic_ns
 
 from harness_host.builtin.harness import BuiltinHarness
+from harness_host.builtin.turn import BuiltinTurn
 from harness_host.builtin.warm_up import warm_up
 from harness_host.harness import Harness, HarnessTurn
 from harness_host.processes import ToolProcesses
@@ -15,6 +16,7 @@ from hotbed.protocol.frames import (
     ExpectPrompt,
     ExtendContext,
     LoadHarness,
+    Pause,
     Ready,
     Reconnect,
     RequestResult,
@@ -70,6 +72,8 @@ class Host:
                 self._turn.result().cancel()
             case Steer() if self._turn.done():
                 self._turn.result().steer(frame)
+            case Pause() if self._turn.done() and isinstance(turn := self._turn.result(), BuiltinTurn):
+                turn.pause(frame)
 
     def _load(self, load: LoadHarness) -> Harness:
         if self._warming is not None:

@@ -15,7 +15,7 @@ from hotbed.protocol.records import Step
 # These add steps, or nothing. Any other record may change earlier steps.
 _ADDITIVE = frozenset(
     {"user", "note", "assistant", "intent", "result"}
-    | {"events", "settings", "resume_point", "waiting_call", "answer"}
+    | {"events", "settings", "resume_point", "waiting_call", "answer", "handover"}
 )
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from harness_host.builtin.budget import Limit
 from harness_host.builtin.executor.calls import ToolExecutor
 from harness_host.builtin.executor.scheduler import RunningStep
+from harness_host.builtin.pausing import pause_if_asked
 from harness_host.builtin.recovery import Recovery, failure_of
 from harness_host.builtin.repetition import WARNING, Repetition
 from harness_host.builtin.run import AgentRun
@@ -28,6 +29,7 @@ async def run_agent(run: AgentRun) -> Ending:
         if limit := repetition.exceeded() or run.budget.exceeded():
             return Ending("", limit)
         run.take_steering()
+        await pause_if_asked(run)
         run.runtime.refresh_tools()
         await run.compactor.make_room()
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from harness_host.builtin.context.pruning import has_long_results
-from harness_host.builtin.run import AgentRun
+from harness_host.builtin.run import BROKEN_OFF, AgentRun
 from harness_host.model.retries import Retries
 from harness_host.model.types import Failure, ModelReply
 from hotbed.errors import HotbedError
@@ -52,7 +52,9 @@ class Recovery:
         ]
         if any(call.outcome == "unknown" for call in calls):
             raise HotbedError("side_effects_unknown", f"{failure.message} {_UNKNOWN}")
-        if reply.stop == "window" and self._overflows < _MAX_OVERFLOWS:
+        if failure is BROKEN_OFF:  # no fault of the model's, so it uses up no retry
+            self._reporter.emit(ModelRetry(failure.type, failure.message, 1, 0, calls))
+        elif reply.stop == "window" and self._overflows < _MAX_OVERFLOWS:
             self._overflows += 1
             await self._compactor.after_overflow(failure.message)  # if it fails, the next request may yet fit
         elif await self._is_overflow(failure):

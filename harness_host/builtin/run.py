@@ -8,12 +8,15 @@ from harness_host.builtin.budget import Budget
 from harness_host.builtin.context.compaction import Compactor
 from harness_host.builtin.context.notes import started_skill
 from harness_host.builtin.hooks import Hooks
+from harness_host.model.types import Failure
 from harness_host.reporter import Reporter
 from hotbed.errors import HotbedError
 from hotbed.protocol.context import Draft
 from hotbed.protocol.events import CallReport, Steered
 from hotbed.protocol.frames import Steer
-from hotbed.protocol.records import Content, StepKey, Text, UserMessage, Withdrawal, text_of
+from hotbed.protocol.records import Content, ResumePoint, StepKey, Text, UserMessage, Withdrawal, text_of
+
+BROKEN_OFF = Failure("model_error", "The reply was broken off for a restart.", True, 0)
 
 
 class AgentRun:
@@ -29,7 +32,9 @@ class AgentRun:
         self.task: asyncio.Task[object] | None = None  # the loop's, which a sub-agent's refusal cancels
         self.refusal: HotbedError | None = None
         self.stored, self._steps = stored, 0
+        self.pause_wanted = False
         # Of the step under way.
+        self.only_streams = self.broken_off = False  # a reply with no call yet can be given up for a pause
         self.draft = Draft(StepKey(reporter.input_id, 0))
         self.reply_ended = asyncio.Event()
         self.reply_is_whole = False
@@ -37,6 +42,10 @@ class AgentRun:
     def skip_to(self, step: int) -> None:
         """So that the next key is that step's."""
         self._steps = step - 1
+
+    def resume_point(self) -> ResumePoint:
+        budget = self.budget
+        return ResumePoint(self.reporter.input_id, self._steps, budget.steps, budget.usage, budget.elapsed_ms)
 
     def next_key(self) -> StepKey:
         self._steps += 1

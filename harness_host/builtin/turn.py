@@ -13,6 +13,7 @@ from harness_host.builtin.context.notes import started_skill
 from harness_host.builtin.executor.resumed_step import finish_step
 from harness_host.builtin.hooks import HookInput, Hooks
 from harness_host.builtin.loop import run_agent
+from harness_host.builtin.pausing import ask_to_pause, go_on_after_handover
 from harness_host.builtin.run import AgentRun
 from harness_host.harness import announce_end, announce_start, explain_failure, stages_us
 from harness_host.reporter import Reporter
@@ -27,8 +28,8 @@ from hotbed.protocol.events import (
     SessionTitled,
     TerminalPayload,
 )
-from hotbed.protocol.frames import RunHarness, Steer, TurnKind
-from hotbed.protocol.records import Note, UserMessage, text_of
+from hotbed.protocol.frames import Pause, RunHarness, Steer, TurnKind
+from hotbed.protocol.records import Note, StepKey, UserMessage, text_of
 
 _TITLE = "Give this request a title of at most six words. Reply with the title alone."
 
@@ -64,6 +65,9 @@ class BuiltinTurn:
 
     def steer(self, steer: Steer) -> None:
         self._run.steering.append(steer)
+
+    def pause(self, pause: Pause) -> None:
+        ask_to_pause(self._run, pause)
 
     async def run(self) -> None:
         tasks = [self._late_end_hooks, self._end_processes]
@@ -120,10 +124,15 @@ class BuiltinTurn:
             self._runtime.conversation.client.abandon_upload()
 
     async def _converse(self) -> RunCompleted:
-        if resume := self._request.resume:
+        if (resume := self._request.resume) and resume.at != "prompt":
             await self._runtime.discover_tools(self._reporter)
-            await finish_step(self._run, resume)
+            if resume.at == "calls":
+                await finish_step(self._run, resume)
+            else:
+                go_on_after_handover(self._run, resume)
         else:
+            if resume:  # the log has the prompt, without the note that goes with it
+                self._runtime.conversation.take_back(StepKey(self._request.input_id, 0))
             await self._add_prompt()
         if not self._run.stored:
             self._runtime.conversation.client.stop_continuing()

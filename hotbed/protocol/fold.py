@@ -15,6 +15,7 @@ from hotbed.protocol.records import (
     AssistantMessage,
     Compaction,
     Events,
+    Handover,
     Intent,
     Note,
     ResumePoint,
@@ -34,7 +35,7 @@ from hotbed.protocol.records import (
 )
 
 _STEP_TYPES = frozenset({"user", "note", "assistant", "intent", "result", "agent_session", "withdrawal"})
-_WAITING_TYPES = frozenset({"resume_point", "waiting_call", "answer"})
+_WAITING_TYPES = frozenset({"resume_point", "waiting_call", "answer", "handover"})
 _DELTAS = frozenset({events.OutputDelta.event_type, events.ThinkingDelta.event_type})
 _StepRecord = UserMessage | Note | AssistantMessage | Intent | ToolResult | AgentSession | Withdrawal
 _decode_record = msgspec.json.Decoder(_StepRecord).decode
@@ -62,6 +63,7 @@ class LoggedTurn(Struct):
     resume_point: ResumePoint | None = None
     asked: dict[str, WaitingCall] = {}  # in that step, by call_id
     answers: dict[str, Answer] = {}  # by request_id
+    handover: Handover | None = None  # that no daemon has taken up
 
     def waiting_calls(self) -> list[events.PermissionRequested]:
         """The requests, answered or not, whose calls have yet to start. With any, the turn can go on from here."""
@@ -71,8 +73,10 @@ class LoggedTurn(Struct):
         return [self.asked[call_id].request for call_id in last.not_started() if call_id in self.asked]
 
     def add_waiting(self, record: WaitingRecord) -> None:
-        self.suspended = False
+        self.suspended &= isinstance(record, Handover) and record.point is not None  # it follows its event
         match record:
+            case Handover():
+                self.handover = record if record.point else None
             case ResumePoint():
                 if self.resume_point and self.resume_point.step != record.step:
                     self.asked = {}

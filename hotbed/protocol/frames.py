@@ -81,9 +81,11 @@ class Resume(Struct, frozen=True):
     """Where a suspended turn goes on. Calls are named by their ids in that step."""
 
     point: ResumePoint
-    not_started: tuple[str, ...]
-    announced: tuple[str, ...]  # those whose start clients have been told of
-    denied: dict[str, str]  # with why each needed approval
+    not_started: tuple[str, ...] = ()
+    announced: tuple[str, ...] = ()  # those whose start clients have been told of
+    denied: dict[str, str] = {}  # with why each needed approval
+    at: Literal["calls", "next_step", "prompt"] = "calls"  # the last two are for a turn that was handed over
+    lost_processes: bool = False
 
 
 # From the supervisor to a runner.
@@ -157,6 +159,12 @@ class Steer(ChannelFrame):
     content: Content
 
 
+class Pause(ChannelFrame):
+    """Send a `RequestPause` before the next step. With `break_off`, give up a reply that has no call yet."""
+
+    break_off: bool = False
+
+
 class Reconnect(ChannelFrame):
     """Open the model connection again if it has closed."""
 
@@ -187,7 +195,7 @@ class RequestResult(ChannelFrame):
     ended_jobs: list[JobInfo] = []
 
 
-Control = Cancel | Steer | Reconnect | ExpectPrompt | StartPrefill | StopPrefill | RequestResult
+Control = Cancel | Steer | Pause | Reconnect | ExpectPrompt | StartPrefill | StopPrefill | RequestResult
 ToRunner = PrimeRunner | CatchUp | CheckFiles | StartTurn | Control
 ToHarness = LoadHarness | ExtendContext | RunHarness | Control
 
@@ -319,6 +327,13 @@ class RequestApproval(RunnerRequest):
     point: ResumePoint | None = None  # if another runner could go on from there
 
 
+class RequestPause(RunnerRequest):
+    """Between two steps. It is answered only if the turn is to go on in this runner."""
+
+    point: ResumePoint
+    has_processes: bool  # that its commands left running
+
+
 class StartJob(RunnerRequest):
     command: str
     env: dict[str, str]
@@ -370,6 +385,7 @@ FromRunner = (
     | Spawned
     | CheckRules
     | RequestApproval
+    | RequestPause
     | StartJob
     | UseJob
     | TakeEndedJobs

@@ -267,7 +267,16 @@ class Answer(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="ans
     message: str | None = None
 
 
-WaitingRecord = ResumePoint | WaitingCall | Answer
+class Handover(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="handover"):
+    """The next daemon goes on with the turn after the step of `point`. Before it does, it writes one with none."""
+
+    input_id: str
+    point: ResumePoint | None = None
+    begun: bool = True  # or no harness has seen the prompt
+    lost_processes: bool = False
+
+
+WaitingRecord = ResumePoint | WaitingCall | Answer | Handover
 
 
 class StoredEvent(Struct, frozen=True, array_like=True, gc=False):

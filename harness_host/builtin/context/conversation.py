@@ -85,12 +85,12 @@ class Conversation:
         self.context.kept.append(step)
         self._encode([step])
 
-    def take_back(self, key: StepKey) -> Exchange | None:
-        """Remove the last step and return it, if it is that reply."""
+    def take_back(self, key: StepKey) -> Step | None:
+        """Remove the last step and return it, if it is that one."""
         kept = self.context.kept
-        if not (kept and isinstance(last := kept[-1], Exchange) and last.key == key):
+        if not (kept and kept[-1].key == key):
             return None
-        kept.pop()
+        last = kept.pop()
         self.client.clear()
         self._encode_all()
         return last

@@ -31,10 +31,7 @@ async def _resume_point(run: AgentRun, call_id: str) -> ResumePoint | None:
     if not run.stored or call_id in draft.started:
         return None
     await run.reply_ended.wait()
-    if not run.reply_is_whole:
-        return None
-    budget = run.budget
-    return ResumePoint(draft.key.input_id, draft.key.step, budget.steps, budget.usage, budget.elapsed_ms)
+    return run.resume_point() if run.reply_is_whole else None
 
 
 async def _report_once_idle(run: AgentRun) -> None:

@@ -8,7 +8,7 @@ from harness_host.builtin.run import AgentRun
 from harness_host.model.types import ModelReply
 from hotbed.errors import HotbedError
 from hotbed.protocol.frames import Resume
-from hotbed.protocol.records import StepKey
+from hotbed.protocol.records import Exchange, StepKey
 
 
 async def finish_step(run: AgentRun, resume: Resume) -> None:
@@ -29,7 +29,7 @@ class _ResumedStep(RunningStep):
     async def _receive(self) -> ModelReply:
         point, not_started = self._resume.point, self._resume.not_started
         logged = self._run.conversation.take_back(StepKey(point.input_id, point.step))
-        if logged is None:
+        if not isinstance(logged, Exchange):
             raise HotbedError(
                 "session_damaged", "The log no longer ends with the reply that this turn waited in."
             )

@@ -8,7 +8,7 @@ import asyncio
 from msgspec.structs import replace
 
 from harness_host.builtin.executor.calls import ToolExecutor
-from harness_host.builtin.run import AgentRun
+from harness_host.builtin.run import BROKEN_OFF, AgentRun
 from harness_host.model.types import ModelReply
 from harness_host.tools.output import OutputBudget
 from harness_host.tools.shell.bash import Bash
@@ -44,10 +44,14 @@ class RunningStep:
         try:
             return await self._stream()
         except asyncio.CancelledError:
-            if run.refusal is None:
+            if run.refusal is None and not run.broken_off:
                 raise
         assert run.task is not None
-        run.task.uncancel()
+        is_cancelled_too, run.broken_off = run.task.uncancel(), False
+        if run.refusal is None:
+            if is_cancelled_too:
+                raise asyncio.CancelledError
+            return ModelReply(AssistantMessage(self.key.input_id, self.key.step, ()), "failed", BROKEN_OFF)
         await run.compactor.undo()
         raise run.refusal
 
@@ -67,6 +71,7 @@ class RunningStep:
             self._budget: OutputBudget = self._executor.new_budget()
             self._slots = asyncio.Semaphore(MAX_AT_ONCE)
         self.calls.append(call)
+        self._run.only_streams = False
         call = self._executor.with_real_name(call)
         if self._executor.is_concurrent(call):
             task = asyncio.create_task(self._execute(call, after=self._barrier))
@@ -101,7 +106,11 @@ class RunningStep:
 
     async def _receive(self) -> ModelReply:
         run = self._run
-        reply = await run.conversation.client.stream(self.key, self, upload_next=run.stored)
+        run.only_streams = True
+        try:
+            reply = await run.conversation.client.stream(self.key, self, upload_next=run.stored)
+        finally:
+            run.only_streams = False
         only_thought = all(isinstance(block, Thinking) for block in reply.message.content)
         if not (reply.failure and only_thought):
             run.budget.count_step(reply.message.usage)
@@ -138,5 +147,5 @@ class RunningStep:
         if after:
             await asyncio.wait(after)
         async with self._slots:
-            if self._dispatching:
+            if self._dispatching and not self._run.broken_off:
                 await self._executor.execute(call, self.draft, self._budget)
