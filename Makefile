@@ -8,7 +8,7 @@ run: .venv/.installed
 	@$(BIN)/hotbed demo
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -q -n 3
+	$(BIN)/python -m pytest -q -n 5 --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
