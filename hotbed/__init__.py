@@ -7,8 +7,9 @@ Every one of Hotbed's processes imports this package, so the client's names load
 __version__ = "0.1.0"
 
 _MODULES = {
-    "hotbed.client.blocking": ("Client", "Session", "Turn"),
+    "hotbed.client.blocking": ("Client", "Feed", "Session", "Turn"),
     "hotbed.client.client": ("AsyncClient",),
+    "hotbed.client.feed": ("AsyncFeed",),
     "hotbed.client.session": ("AsyncSession",),
     "hotbed.client.turn": ("AsyncTurn", "Decision", "Event", "PermissionRequest", "Result"),
     "hotbed.errors": ("HotbedError",),

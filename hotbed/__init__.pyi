@@ -1,7 +1,9 @@
 from hotbed.client.blocking import Client as Client
+from hotbed.client.blocking import Feed as Feed
 from hotbed.client.blocking import Session as Session
 from hotbed.client.blocking import Turn as Turn
 from hotbed.client.client import AsyncClient as AsyncClient
+from hotbed.client.feed import AsyncFeed as AsyncFeed
 from hotbed.client.session import AsyncSession as AsyncSession
 from hotbed.client.turn import AsyncTurn as AsyncTurn
 from hotbed.client.turn import Decision as Decision

@@ -10,6 +10,7 @@ from cache.resident import ResidentReader
 from hotbed.errors import HotbedError
 from hotbed.processes.heap import map_large_blocks, settle_heap
 from hotbed.processes.programs import build_id
+from hotbed.protocol.events import SessionStateChanged
 from hotbed.protocol.network import SERVER_PREFIX
 from hotbed.settings.declared import DaemonSettings, TurnSettings
 from hotbed.settings.home import Home
@@ -26,10 +27,13 @@ from supervisor.network.server import NetworkServer
 from supervisor.profiles.resolver import Profiles
 from supervisor.rules import Rules
 from supervisor.runners.pool import Pool
+from supervisor.sessions.global_feed import GlobalFeed
 from supervisor.sessions.repository import Sessions
+from supervisor.sessions.session import LiveSession
 from supervisor.state import DaemonState
 from supervisor.status import Status
 from supervisor.store.database import Database
+from supervisor.store.feed_store import FeedStore
 from supervisor.store.tombstones import Tombstones
 from supervisor.telemetry.recorder import Recorder
 from supervisor.telemetry.retention import enforce_retention
@@ -53,7 +57,9 @@ class Daemon:
         pool = Pool(home, settings, usual, self._children, startup.fork_server)
         sidecar = Sidecar(home, self._children, pool.reprime)
         profiles = Profiles(home, settings, database, startup.environments, sidecar)
-        sessions = Sessions(home, database, reader)
+        worktrees = Worktrees(home, self._children.reaper)
+        feed = GlobalFeed(FeedStore(home.feed, settings.feed_max_bytes), self._state_of, worktrees.folder_of)
+        sessions = Sessions(home, database, reader, feed)
         recorder = Recorder()
         prefiller = Prefiller(profiles, pool, recorder.totals)
         parts = TurnDependencies(
@@ -68,8 +74,9 @@ class Daemon:
             Checkpoints(home, settings),
             Rules(database),
             Jobs(home, settings, self._children, self._sessions_in_use),
+            feed,
         )
-        self._state = DaemonState(settings, sessions, parts, Worktrees(home, self._children.reaper))
+        self._state = DaemonState(settings, sessions, parts, worktrees)
         self._status = Status(home, self._state)
         self._listener = Listener(home, self._state, startup.sockets, startup.notifier)
         own_ports = {sock.getsockname()[1] for sock in startup.sockets.tcp}
@@ -86,6 +93,7 @@ class Daemon:
         state.pool.start()
         await state.pool.relay.listen()
         state.recorder.start_tracing()
+        await state.feed.open()
         await recover_checkpoints(state.checkpoints)
         try:
             await state.recovery.require()
@@ -109,6 +117,7 @@ class Daemon:
         recovery.cancel()
         self._listener.announce_stop()
         await self._drain()
+        await state.feed.end_streams()
         await self._listener.close()
         if heartbeat:
             heartbeat.cancel()
@@ -117,6 +126,7 @@ class Daemon:
         await self._network.close()
         await state.checkpoints.close()
         await state.recorder.close()
+        await state.feed.close()
         await state.database.close()
         log.info("stopped")
 
@@ -142,6 +152,9 @@ class Daemon:
         if session_id.startswith(SERVER_PREFIX):
             return ServerConnections(state.sidecar.source(session_id.removeprefix(SERVER_PREFIX)))
         return SessionConnections(await state.sessions.get(session_id), state.turns, state.rules, self._home)
+
+    def _state_of(self, session: LiveSession) -> SessionStateChanged:
+        return self._state.turns.state_of(session.stored.row)
 
     def _sessions_in_use(self) -> set[str]:
         return {turn.session.id for turn in self._state.turns}

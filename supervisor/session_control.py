@@ -58,7 +58,8 @@ class SessionControl:
     async def change(self, session: LiveSession, change: SessionSettings) -> None:
         if change.model:
             self._profiles.check_model(session.stored.row.workspace, change.model)
-        await asyncio.shield(self._sessions.change(session, change))
+        if change != SessionSettings():
+            await asyncio.shield(self._sessions.change(session, change))
 
     async def move(self, session: LiveSession, workspace: str) -> None:
         if workspace != session.stored.row.workspace:
@@ -103,6 +104,7 @@ class SessionControl:
         await self.stop_writers(session)
         rewound = await asyncio.shield(Rewinding(self._checkpoints, session).rewind(request))
         self._pool.prime_if_idle(session)
+        await self._sessions.announce_change(session)
         return rewound
 
     async def remove(self, session: LiveSession) -> None:

@@ -20,7 +20,8 @@ class DaemonState:
         self.pool, self.queue, self.rules = parts.pool, parts.queue, parts.rules
         self.sidecar, self.recorder = parts.sidecar, parts.recorder
         self.checkpoints, self.jobs = parts.checkpoints, parts.jobs
-        self.turns = LiveTurns(parts.database, parts.queue, sessions.search)
+        self.feed = parts.feed
+        self.turns = LiveTurns(parts.database, parts.queue, sessions.search, parts.feed)
         self.control = SessionControl(parts, sessions, self.turns)
         self.worktrees = WorktreeControl(worktrees, sessions, self.control)
         self.intake = Intake(parts, sessions, self.turns)

@@ -18,6 +18,7 @@ _COMMANDS = {
     "completion": "completion",
     "demo": "demo",
     "inbox": "inbox",
+    "events": "events",
     "ps": "ps",
     "sessions": "sessions",
     "diff": "checkpoints",

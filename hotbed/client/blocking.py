@@ -5,6 +5,7 @@ from typing import Self, TypeVar, Unpack
 
 from hotbed.client.client import AsyncClient, Folder
 from hotbed.client.connection import Document
+from hotbed.client.feed import AsyncFeed
 from hotbed.client.pool import is_up
 from hotbed.client.session import AsyncSession, Options
 from hotbed.client.turn import AsyncTurn, Event, Remember, Result
@@ -52,6 +53,24 @@ class Turn:
 
     def close(self) -> None:
         self._turn.close()
+
+
+class Feed:
+    def __init__(self, feed: AsyncFeed) -> None:
+        self._feed = feed
+
+    @property
+    def position(self) -> int:
+        return self._feed.position
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        return finish(self._feed.__anext__())
+
+    def close(self) -> None:
+        self._feed.close()
 
 
 class Session:
@@ -182,6 +201,20 @@ class Client:
 
     def inbox(self) -> list[Document]:
         return finish(self._client.inbox())
+
+    def events(
+        self,
+        *,
+        sessions: Sequence[str] = (),
+        workspace: Folder | None = None,
+        types: Sequence[str] = (),
+        deltas: bool = True,
+        after: int | None = None,
+    ) -> Feed:
+        following = self._client.events(
+            sessions=sessions, workspace=workspace, types=types, deltas=deltas, after=after
+        )
+        return Feed(finish(following))
 
     def call(self, method: str, target: str, body: Document | None = None) -> Document:
         return finish(self._client.call(method, target, body))

@@ -1,10 +1,11 @@
 """The client's entry point: sessions, new and old."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self, Unpack
 
 from hotbed.client.connection import Document, encoded
+from hotbed.client.feed import AsyncFeed
 from hotbed.client.pool import ConnectionPool
 from hotbed.client.requests import query
 from hotbed.client.session import AsyncSession, Options
@@ -82,6 +83,26 @@ class AsyncClient:
         """The sessions that wait, run or have finished unseen. `state` says which."""
         return list((await self.call("GET", "/v1/inbox"))["sessions"])
 
+    async def events(
+        self,
+        *,
+        sessions: Sequence[str] = (),
+        workspace: Folder | None = None,
+        types: Sequence[str] = (),
+        deltas: bool = True,
+        after: int | None = None,
+    ) -> AsyncFeed:
+        """Every session's events and changes of state: from now, or `after` a position of an earlier feed."""
+        filters = query(
+            session_id=_joined(sessions),
+            workspace=None if workspace is None else os.path.realpath(workspace),
+            event_type=_joined(types),
+            deltas=deltas,
+        )
+        feed = AsyncFeed(self._pool, "/v1/events" + filters, after)
+        await feed._connect(start=True)
+        return feed
+
     async def call(self, method: str, target: str, body: Document | None = None) -> Document:
         """Any route of the HTTP API that answers with JSON."""
         return await self._pool.call(method, target, encoded(body))
@@ -104,3 +125,7 @@ class AsyncClient:
             folder = os.path.abspath(workspace)
             raise HotbedError("session_not_found", f"There is no session to continue in {folder}.")
         return str(next((session for session in recent if session["turns"]), recent[0])["session_id"])
+
+
+def _joined(names: Sequence[str]) -> str | None:
+    return (names if isinstance(names, str) else ",".join(names)) or None

@@ -39,7 +39,7 @@ class DaemonConnection:
 
     def __init__(self, path: str, waiting: Waiting) -> None:
         self._waiting = waiting
-        self._unread = bytearray()
+        self._unread, self._head = bytearray(), b""
         self._length: int | None = 0  # what is left of the body, or None if it comes in chunks
         self._socket = socket.socket(socket.AF_UNIX)
         try:
@@ -56,9 +56,9 @@ class DaemonConnection:
 
     async def read_head(self) -> None:
         """Raises the daemon's error, unless the reply is a success."""
-        head = (await self._take_through(b"\r\n\r\n")).lower()
+        self._head = head = (await self._take_through(b"\r\n\r\n")).lower()
         check_header(head)
-        length = head.partition(b"\r\ncontent-length:")[2].partition(b"\r\n")[0]
+        length = self.header(b"content-length")
         self._length = int(length) if length else None
         if not head.startswith(b"http/1.1 2"):
             body = await self.read_rest()
@@ -66,6 +66,10 @@ class DaemonConnection:
                 raise HotbedError("bad_request", body.decode(errors="replace"))
             error = json.loads(body)["error"]
             raise HotbedError(error["type"], error["message"])
+
+    def header(self, name: bytes) -> bytes:
+        """Of the last reply. Both are in lower case."""
+        return self._head.partition(b"\r\n%b:" % name)[2].partition(b"\r\n")[0].strip()
 
     async def read_some(self) -> bytes:
         """The body's next piece, or nothing at its end."""

@@ -162,3 +162,11 @@ class TtftQuery(Body):
 
 class EventsQuery(Body):
     can_answer: bool | None = None
+
+
+class FeedQuery(Body):
+    after: Seq | None = None  # a position, or 0 for the oldest that is kept. `Last-Event-ID` wins over it
+    session_id: str | None = None  # one, or several with commas between
+    workspace: str | None = None  # sessions in or below that folder
+    event_type: str | None = None  # one, or several with commas between
+    deltas: bool = True

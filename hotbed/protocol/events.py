@@ -287,6 +287,35 @@ class RunFailed(EventPayload):
     text: str | None = None  # the prompt of a turn that ended while it was still queued
 
 
+class SessionCreated(EventPayload):
+    """Only in the feed of all sessions, like the next three. Their `input_id` is empty."""
+
+    event_type = "session_created"
+    workspace: str
+    forked_from: str | None
+
+
+class SessionStateChanged(EventPayload):
+    """The session has a new `state`. With `unseen`, `outcome` says how its last turn ended."""
+
+    event_type = "session_state"
+    state: Literal["idle", "running", "waiting", "unseen"]
+    outcome: str | None
+    title: str
+
+
+class SessionChanged(EventPayload):
+    """What the session keeps has been changed, or its turns were rewound. Read it again."""
+
+    event_type = "session_changed"
+
+
+class SessionDeleted(EventPayload):
+    """The session is gone, and its earlier events with it."""
+
+    event_type = "session_removed"
+
+
 TerminalPayload = RunCompleted | RunFailed
 TERMINAL = frozenset({RunCompleted.event_type, RunFailed.event_type})
 MODEL_OUTPUT = frozenset({OutputDelta.event_type, ThinkingDelta.event_type, ToolCallStreaming.event_type})

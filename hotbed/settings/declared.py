@@ -103,4 +103,6 @@ class DaemonSettings(Struct, frozen=True):
     job_idle_ms: Annotated[
         int, _count("A session's jobs stop after this long without a turn; 0 disables")
     ] = 28_800_000
+    feed_max_bytes: Annotated[int, _count("Bytes of events that the feed can resume among")] = 134_217_728
+    keep_alive_ms: Annotated[int, _count("Between a stream's keep-alive comments", 1)] = 10_000
     status_file: Annotated[str, _about("Keeps the status document in this file")] = ""

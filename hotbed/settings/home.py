@@ -13,6 +13,7 @@ class Home:
         self.lock = os.path.join(state, "hotbed.lock")
         self.database = os.path.join(state, "hotbed.db")
         self.search_index = os.path.join(state, "search.db")
+        self.feed = os.path.join(state, "feed.db")
         self.tombstones = os.path.join(state, "tombstones")
         self.sessions = os.path.join(state, "sessions")
         self.log = os.path.join(state, "logs", "hotbed.log")

@@ -8,6 +8,7 @@ from hotbed.protocol import api
 from supervisor.api import openapi
 from supervisor.api.checkpoint_routes import CheckpointRoutes
 from supervisor.api.daemon_routes import DaemonRoutes
+from supervisor.api.feed_routes import FeedRoutes
 from supervisor.api.inbox_routes import InboxRoutes
 from supervisor.api.job_routes import JobRoutes
 from supervisor.api.mcp_routes import McpRoutes
@@ -49,6 +50,7 @@ def build_app(
         *CheckpointRoutes(daemon).table(),
         *JobRoutes(daemon).table(),
         *InboxRoutes(daemon).table(),
+        *FeedRoutes(daemon).table(),
         *WorktreeRoutes(daemon).table(),
         *McpRoutes(daemon).table(),
         *DaemonRoutes(daemon, status, doctor, stop, reload).table(),

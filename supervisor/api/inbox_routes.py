@@ -9,7 +9,7 @@ from hotbed.protocol import api, replies
 from supervisor.api.replies import read_query
 from supervisor.api.route import Route, get
 from supervisor.state import DaemonState
-from supervisor.store.rows import SessionRow, StoredState
+from supervisor.store.rows import SessionRow
 from supervisor.turns.live import LiveTurns
 from supervisor.turns.turn import LiveTurn
 
@@ -21,12 +21,8 @@ def summary_of(row: SessionRow, turns: LiveTurns) -> replies.SessionSummary:
     if live := turns.in_session(row.session_id):
         row = live[0].session.stored.row  # the database may be a moment behind
     summary = msgspec.convert(row, replies.SessionSummary, from_attributes=True)
-    if any(turn.approvals.pending for turn in live):
-        summary.state = "waiting"
-    elif any(turn.row.state != StoredState.DONE for turn in live):
-        summary.state = "running"
-    elif row.unseen:
-        summary.state, summary.outcome = "unseen", row.unseen
+    current = turns.state_of(row)
+    summary.state, summary.outcome = current.state, current.outcome
     return summary
 
 

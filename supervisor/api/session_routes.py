@@ -63,7 +63,7 @@ class SessionRoutes:
     async def change(self, request: web.Request) -> replies.SessionDetail:
         body, session = await read_body(request, api.ChangeSession), await self._session(request)
         if body.seen:
-            await session.stored.mark_seen()
+            await session.mark_seen()
         if body.workspace is not None:
             await self._control.move(session, existing_folder(body.workspace))
         await self._control.change(session, SessionSettings(body.model, body.max_permission_mode))
@@ -91,7 +91,7 @@ class SessionRoutes:
     async def history(self, request: web.Request) -> replies.HistoryPage:
         query, session = read_query(request, api.HistoryQuery), await self._session(request)
         page = await self._sessions.history(session, query)
-        await session.stored.mark_seen()
+        await session.mark_seen()
         return page
 
     async def fork(self, request: web.Request) -> replies.SessionDetail:

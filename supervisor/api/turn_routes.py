@@ -12,7 +12,9 @@ from supervisor.api.replies import read_body, read_query
 from supervisor.api.route import Route, get, post
 from supervisor.api.rule_routes import answer_alike, remember
 from supervisor.api.session_routes import SESSION
-from supervisor.api.streams import last_seen, stream_session, stream_turn
+from supervisor.api.session_stream import SessionStream
+from supervisor.api.sse import EventStream
+from supervisor.api.streams import last_seen, stream_turn
 from supervisor.sessions.session import LiveSession
 from supervisor.state import DaemonState
 from supervisor.turns.intake import Accept
@@ -80,11 +82,11 @@ class TurnRoutes:
     async def turn_events(self, request: web.Request) -> web.StreamResponse:
         query, session = read_query(request, api.EventsQuery), await self._session(request)
         turn = self._turns.find(session, well_formed(request.match_info["input_id"]))
-        return await stream_turn(request, session, turn, last_seen(request), query.can_answer)
+        return await stream_turn(self._stream(request), session, turn, last_seen(request), query.can_answer)
 
     async def session_events(self, request: web.Request) -> web.StreamResponse:
         query, session = read_query(request, api.EventsQuery), await self._session(request)
-        return await stream_session(request, self._daemon, session, query.can_answer)
+        return await SessionStream(request, self._daemon, session, query.can_answer).serve()
 
     async def _take(
         self, request: web.Request, body: api.NewTurn, accept: Accept, received_ns: int
@@ -94,10 +96,13 @@ class TurnRoutes:
         after = last_seen(request) if streams else 0  # first, so that a refused request starts nothing
         turn = await accept(session, body, received_ns)
         if streams:
-            return await stream_turn(request, session, turn, after, body.can_answer)
+            return await stream_turn(self._stream(request), session, turn, after, body.can_answer)
         if isinstance(turn, LiveTurn):
             await turn.require_stored_prompt(body.can_answer)
         return replies.TurnAccepted(session.id, turn.input_id)
+
+    def _stream(self, request: web.Request) -> EventStream:
+        return EventStream(request, self._daemon.settings.keep_alive_ms)
 
     async def _session(self, request: web.Request) -> LiveSession:
         await self._daemon.recovery.require()

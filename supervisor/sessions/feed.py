@@ -1,6 +1,7 @@
 """Events on their way to clients: those of one turn, and those of a whole session."""
 
 import asyncio
+from collections.abc import Callable
 
 import msgspec
 
@@ -8,7 +9,7 @@ from hotbed.protocol.events import TERMINAL, RawEvent
 from hotbed.protocol.records import Events, StoredEvent
 
 _WINDOW_BYTES = 512 << 10
-_BACKLOG = 1000
+_BACKLOG = 20_000
 _encode = msgspec.json.Encoder().encode
 
 
@@ -23,11 +24,18 @@ def encoded(session_id: str, input_id: str, event: StoredEvent) -> EncodedEvent:
     return EncodedEvent(event.sequence, event.event_type, _encode(whole))
 
 
+def framed(event_id: bytes, event: EncodedEvent) -> bytes:
+    """As a server-sent event."""
+    return b"id: %b\nevent: %b\ndata: %b\n\n" % (event_id, event.event_type.encode(), event.json)
+
+
 class Feed:
     """A turn's events, numbered. Memory holds the latest; a reader that falls behind reads the log."""
 
-    def __init__(self, session_id: str, input_id: str) -> None:
-        self._session_id, self._input_id = session_id, input_id
+    def __init__(
+        self, session_id: str, input_id: str, on_event: Callable[[EncodedEvent], None] = lambda _: None
+    ) -> None:
+        self._session_id, self._input_id, self._on_event = session_id, input_id, on_event
         self.sequence = 0
         self.first = 1  # the sequence of the oldest event in memory
         self.ended_at = 0  # the sequence of the terminal event
@@ -50,6 +58,7 @@ class Feed:
             self.ended_at = event.sequence
         if self._readers:
             self._wake()
+        self._on_event(entry)
         return entry
 
     def take_unlogged(self) -> bytes | None:
@@ -77,10 +86,6 @@ class Feed:
         end = max(0, self.ended_at + 1 - self.first) if self.ended_at else None
         return self._window[max(0, sequence + 1 - self.first) : end]
 
-    def after_the_end(self) -> list[EncodedEvent]:
-        """What memory holds past the terminal event."""
-        return self._window[max(0, self.ended_at + 1 - self.first) :] if self.ended_at else []
-
     def changed(self) -> asyncio.Future[None]:
         future = asyncio.get_running_loop().create_future()
         self._readers = [reader for reader in self._readers if not reader.done()] + [future]
@@ -98,20 +103,34 @@ class Feed:
 
 
 class Watcher:
-    """What a client that follows a whole session has yet to be sent."""
+    """The turns that a client that follows a whole session has yet to be sent."""
 
     def __init__(self) -> None:
-        self.turns: asyncio.Queue[str | None] = asyncio.Queue()
-        self.post_turn: asyncio.Queue[EncodedEvent] = asyncio.Queue(_BACKLOG)
+        self.has_post_turn = asyncio.Event()
+        self._turns: dict[str, None] = {}
+        self._closed = False
+        self._changed = asyncio.Event()
 
     def add(self, input_id: str) -> None:
-        self.turns.put_nowait(input_id)
+        """A client that is too far behind is let go, and can resume."""
+        if not self._closed:
+            self._turns[input_id] = None
+            self._closed = len(self._turns) >= _BACKLOG
+            self._changed.set()
 
     def close(self) -> None:
         """The session is gone, so no turn will follow."""
-        self.turns.put_nowait(None)
+        self._closed = True
+        self._changed.set()
 
-    def show(self, event: EncodedEvent) -> None:
-        """An event that follows its turn's terminal one. A client that has stopped reading misses it."""
-        if not self.post_turn.full():
-            self.post_turn.put_nowait(event)
+    async def next_turn(self) -> str | None:
+        while not (self._turns or self._closed):
+            self._changed.clear()
+            await self._changed.wait()
+        return next(iter(self._turns), None)
+
+    def finish(self, input_id: str) -> None:
+        del self._turns[input_id]
+
+    def awaits(self, input_id: str) -> bool:
+        return input_id in self._turns or self._closed

@@ -16,11 +16,13 @@ from cache.lru import LruCache
 from cache.resident import ResidentReader
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import SESSION_ID, HistoryQuery
-from hotbed.protocol.events import now
+from hotbed.protocol.events import SessionChanged, now
 from hotbed.protocol.records import SessionSettings
 from hotbed.protocol.replies import HistoryPage
 from hotbed.settings.home import Home
 from supervisor.profiles.resolved import Resolved
+from supervisor.sessions.feed_batches import CREATING, REMOVING
+from supervisor.sessions.global_feed import GlobalFeed
 from supervisor.sessions.search import SessionSearch
 from supervisor.sessions.session import LiveSession
 from supervisor.store.catch_up import Indexed, catch_up, sessions_out_of_step, unfinished_by_session
@@ -41,7 +43,8 @@ def new_id() -> str:
 
 
 class Sessions:
-    def __init__(self, home: Home, database: Database, reader: ResidentReader) -> None:
+    def __init__(self, home: Home, database: Database, reader: ResidentReader, feed: GlobalFeed) -> None:
+        self._feed = feed
         self._home, self._database, self._reader = home, database, reader
         # One object for each session that anything still refers to; the recent ones are held here.
         self._open: weakref.WeakValueDictionary[str, LiveSession] = weakref.WeakValueDictionary()
@@ -99,6 +102,7 @@ class Sessions:
     def create(self, row: SessionRow) -> LiveSession:
         """Usable at once, so that priming overlaps `store`."""
         self.require_free(row.session_id)
+        self._feed.expect_creation(row.session_id)
         return self._keep(row, is_new=True)
 
     def note_caller(self, session: LiveSession, resolved: Resolved) -> None:
@@ -112,6 +116,7 @@ class Sessions:
         session.stored.deleted = True
         for watcher in session.watchers:
             watcher.close()
+        self._feed.forget(session.id, CREATING)
         self._recent.discard(session.id)
         self._open.pop(session.id.lower(), None)
 
@@ -121,6 +126,7 @@ class Sessions:
         except Exception as error:
             self.abandon(session)
             raise storage_failure(error, session.id) from None
+        self._feed.note_creation(session)
 
     async def change(self, session: LiveSession, change: SessionSettings) -> None:
         await session.stored.recall_mode()
@@ -132,6 +138,12 @@ class Sessions:
                 await self._database.write(session.stored.saved())
         except STORAGE_ERRORS as error:
             raise storage_failure(error, session.id) from None
+        await self.announce_change(session)
+
+    async def announce_change(self, session: LiveSession) -> None:
+        if not session.stored.deleted:
+            self._feed.note_change(session, SessionChanged())
+            await self._feed.flush()
 
     async def fork(self, source: LiveSession, session_id: str, until: int | None) -> LiveSession:
         """A new session with the source's records up to that byte, or all of them."""
@@ -146,6 +158,7 @@ class Sessions:
         assert source.stored.journal.end is not None
         end = source.stored.journal.end.offset if until is None else until
         session = self._keep(row)
+        self._feed.expect_creation(session_id)
         try:
             async with session.stored.maintenance:
                 await asyncio.to_thread(copy_session, self._home, source.id, row, end)
@@ -157,6 +170,7 @@ class Sessions:
                 await self._remove_files(session)
             self.abandon(session)
             raise error if isinstance(error, HotbedError) else storage_failure(error, source.id) from None
+        self._feed.note_creation(session)
         self.search.note(session)
         return session
 
@@ -183,13 +197,16 @@ class Sessions:
             session.stored.require_idle()
             session.stored.deleted = True
             try:
+                await self._feed.expect_removal(session)
                 async with self._indexing:
                     await self._remove_files(session)
                     await self._database.remove_session(session.id)
+                await self._feed.note_removal(session.id, session.stored.row.workspace)
                 await self.search.forget(session.id)
             except OSError as error:
                 raise storage_failure(error, session.id) from None
             finally:
+                self._feed.forget(session.id, REMOVING)
                 self._reader.forget(session.stored.journal.path)
                 self.abandon(session)
 
@@ -248,7 +265,8 @@ class Sessions:
             raise HotbedError("session_exists", f"There is already a session {session_id!r}.")
 
     def _keep(self, row: SessionRow, *, is_new: bool = False) -> LiveSession:
-        session = LiveSession(StoredSession(row, self._home, self._database, is_new=is_new))
+        stored = StoredSession(row, self._home, self._database, is_new=is_new)
+        session = LiveSession(stored, self._database, self._feed.note_seen)
         session.indexed_to = session.stored.journal.end
         self._open[row.session_id.lower()] = session
         self._recent.put(session.id, session, 0)

@@ -13,14 +13,13 @@ from hotbed.errors import HotbedError
 from hotbed.settings.home import Home
 from supervisor.sessions.session import LiveSession
 from supervisor.store.database import Database
-from supervisor.store.errors import storage_failure
+from supervisor.store.errors import is_damaged, storage_failure
 from supervisor.store.search_index import Match, SearchIndex, discard_index
 
 T = TypeVar("T")
 _DELAY_S = 5.0
 _BATCH = 500
 _MOST_TERMS = 32
-_DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 class SessionSearch:
@@ -105,7 +104,7 @@ class SessionSearch:
             self._index = self._index or SearchIndex(self._home)
             return work(self._index)
         except sqlite3.DatabaseError as error:
-            if not getattr(error, "sqlite_errorname", "").startswith(_DAMAGED):
+            if not is_damaged(error):
                 raise
         if self._index is not None:
             self._index.close()

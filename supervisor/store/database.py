@@ -15,7 +15,7 @@ from hotbed.errors import HotbedError
 from supervisor.store.errors import DISK_FULL, is_full, is_out_of_space
 from supervisor.store.group_commit import GroupCommit
 from supervisor.store.migrations import VERSION, migrate, readable_version
-from supervisor.store.rows import RuleRow, SessionRow, StoredState, TurnRow
+from supervisor.store.rows import PostTurnRow, RuleRow, SessionRow, StoredState, TurnRow
 from supervisor.store.tombstones import Tombstones
 
 _REMOVED = "removed"  # the mark on a session's tombstone
@@ -58,12 +58,16 @@ def save_asides_end(session_id: str, offset: int) -> Statement:
     return "REPLACE INTO asides (session_id, end_offset) VALUES (?, ?)", (session_id, offset)
 
 
+def save_post_turn_event(row: PostTurnRow) -> Statement:
+    return f"REPLACE INTO post_turn_events {_columns_and_values(type(row))}", astuple(row)
+
+
 def mark_seen(session_id: str) -> Statement:
     return "UPDATE sessions SET unseen = NULL WHERE session_id = ?", (session_id,)
 
 
 def delete_session(session_id: str) -> list[Statement]:
-    tables = ("sessions", "turns", "asides")
+    tables = ("sessions", "turns", "asides", "post_turn_events")
     rules = "DELETE FROM rules WHERE scope = 'session' AND owner = ?", (session_id,)
     return [*((f"DELETE FROM {table} WHERE session_id = ?", (session_id,)) for table in tables), rules]
 
@@ -266,6 +270,24 @@ class Database:
             "(SELECT number FROM turns WHERE session_id = :session AND input_id = :input) ORDER BY number"
         )
         return [row[0] for row in self._reader.execute(query, {"session": session_id, "input": input_id})]
+
+    def sessions_created_after(self, time: str) -> list[str]:
+        query = "SELECT session_id FROM sessions WHERE updated_at > ? AND created_at > ?"
+        return [row[0] for row in self._reader.execute(query, (time, time))]
+
+    def turns_created_after(self, time: str) -> list[tuple[str, str]]:
+        """Their sessions' ids and their own. It looks only among the latest, so the time must be recent."""
+        latest = "number > (SELECT max(number) FROM turns) - 10000"
+        query = f"SELECT session_id, input_id FROM turns WHERE {latest} AND created_at > ? ORDER BY number"
+        return self._reader.execute(query, (time,)).fetchall()
+
+    def post_turn_events(self, session_id: str, after_us: int, limit: int) -> list[PostTurnRow]:
+        query = "SELECT * FROM post_turn_events WHERE session_id = ? AND at_us > ? ORDER BY at_us LIMIT ?"
+        return [PostTurnRow(*row) for row in self._reader.execute(query, (session_id, after_us, limit))]
+
+    def post_turn_events_of(self, session_id: str, input_id: str) -> list[PostTurnRow]:
+        query = "SELECT * FROM post_turn_events WHERE session_id = ? AND input_id = ? ORDER BY at_us"
+        return [PostTurnRow(*row) for row in self._reader.execute(query, (session_id, input_id))]
 
     def last_ttft(self, session_id: str) -> str | None:
         query = "SELECT ttft FROM turns WHERE session_id = ? AND ttft NOT NULL ORDER BY number DESC LIMIT 1"

@@ -39,6 +39,10 @@ def is_out_of_space(error: BaseException) -> bool:
     return getattr(error, "sqlite_errorcode", None) in _SQLITE_CODES
 
 
+def is_damaged(error: BaseException) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
 def is_full(folder: str) -> bool:
     """Root may also use the blocks that a file system keeps in reserve. Some report no size at all."""
     disk = os.statvfs(folder)

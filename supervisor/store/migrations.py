@@ -55,6 +55,13 @@ MIGRATIONS = (
     """
     ALTER TABLE sessions ADD exposure TEXT;
     """,
+    # 7. Events that follow their turn's terminal one.
+    """
+    CREATE TABLE IF NOT EXISTS post_turn_events (
+        session_id TEXT, at_us INT, input_id TEXT, sequence INT, event_type TEXT, json BLOB,
+        PRIMARY KEY (session_id, at_us)
+    ) WITHOUT ROWID;
+    """,
 )
 VERSION = len(MIGRATIONS)
 

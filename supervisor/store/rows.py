@@ -103,3 +103,12 @@ class RuleRow(Struct):
     exact: bool
     allow: bool
     created_at: str
+
+
+class PostTurnRow(Struct):
+    session_id: str
+    at_us: int  # when it came
+    input_id: str
+    sequence: int
+    event_type: str
+    json: bytes

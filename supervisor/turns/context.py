@@ -10,6 +10,7 @@ from supervisor.mcp.sidecar import Sidecar
 from supervisor.profiles.resolver import Profiles
 from supervisor.rules import Rules
 from supervisor.runners.pool import Pool
+from supervisor.sessions.global_feed import GlobalFeed
 from supervisor.sessions.session import LiveSession
 from supervisor.store.database import Database
 from supervisor.telemetry.recorder import Recorder
@@ -36,6 +37,7 @@ class TurnDependencies:
     checkpoints: Checkpoints
     rules: Rules
     jobs: Jobs
+    feed: GlobalFeed
 
 
 @dataclass(frozen=True, slots=True)

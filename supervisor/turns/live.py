@@ -6,10 +6,12 @@ from typing import Any
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import Caller, Decision
+from hotbed.protocol.events import SessionStateChanged
+from supervisor.sessions.global_feed import GlobalFeed
 from supervisor.sessions.search import SessionSearch
 from supervisor.sessions.session import LiveSession
 from supervisor.store.database import Database
-from supervisor.store.rows import StoredState, TurnRow
+from supervisor.store.rows import SessionRow, StoredState, TurnRow
 from supervisor.trimmer import Trimmer
 from supervisor.turns.approvals import no_such_request
 from supervisor.turns.queue import Queue
@@ -20,8 +22,8 @@ _CLOSING_S = 5.0  # for turns whose runners were killed to be stored
 
 
 class LiveTurns:
-    def __init__(self, database: Database, queue: Queue, search: SessionSearch) -> None:
-        self._search = search
+    def __init__(self, database: Database, queue: Queue, search: SessionSearch, feed: GlobalFeed) -> None:
+        self._search, self._feed = search, feed
         self._database, self._queue = database, queue
         self._tasks: dict[LiveTurn, asyncio.Task[None]] = {}
         self._by_session: dict[LiveSession, dict[str, LiveTurn]] = {}  # then by input_id, oldest first
@@ -48,6 +50,14 @@ class LiveTurns:
     def in_session(self, session_id: str) -> list[LiveTurn]:
         session = self._sessions.get(session_id)
         return self.of(session) if session else []
+
+    def state_of(self, row: SessionRow) -> SessionStateChanged:
+        live = self.in_session(row.session_id)
+        if any(turn.approvals.pending for turn in live):
+            return SessionStateChanged("waiting", None, row.title)
+        if any(turn.row.state != StoredState.DONE for turn in live):
+            return SessionStateChanged("running", None, row.title)
+        return SessionStateChanged("unseen" if row.unseen else "idle", row.unseen, row.title)
 
     def current(self, session: LiveSession) -> LiveTurn | None:
         """The turn of the conversation that is running, or else the next to run."""
@@ -143,4 +153,5 @@ class LiveTurns:
             del self._by_key[session, key]
         session.stored.remove_writer()
         self._search.note(session)
+        self._feed.close_turn(session, turn.input_id)
         self.trimmer.soon()

@@ -17,9 +17,7 @@ LIMIT_S = 900.0
 async def publish(turn: TurnContext, frame: EventFrame) -> None:
     """The turn's own streams have ended, so only those who follow the session see it."""
     await turn.writer.feed.ended()
-    entry = turn.writer.relay(frame)
-    for watcher in turn.session.watchers:
-        watcher.show(entry)
+    turn.session.add_post_turn_event(turn.input_id, turn.writer.relay(frame))
     match frame.decoded():
         case SessionTitled(title=title):
             turn.session.stored.row.title = title

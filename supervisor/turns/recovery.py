@@ -11,6 +11,7 @@ from supervisor.store.errors import STORAGE_ERRORS
 from supervisor.store.index import read_turn
 from supervisor.store.rows import SEQUENCE_JUMP, StoredState, TurnRow
 from supervisor.turns.context import TurnDependencies
+from supervisor.turns.feed_recovery import complete_feed
 from supervisor.turns.live import LiveTurns
 from supervisor.turns.request import StoredRequest
 from supervisor.turns.turn import LiveTurn
@@ -43,6 +44,7 @@ class TurnRecovery:
             if self._done:
                 return
             await self._sessions.catch_up()
+            await complete_feed(self._parts, self._sessions)
             tombstones, rows = database.tombstones, database.unfinished_turns()
             for spent in tombstones.marks.keys() - {row.input_id for row in rows}:
                 if tombstones.marks.get(spent) in (CANCELLED_MARK, FAILED_MARK):
@@ -82,5 +84,7 @@ class TurnRecovery:
         elif waiting:
             turn.suspension.restore(waiting)
         elif row.state == StoredState.QUEUED:
+            # In place of the last event that clients have had, so that no sequence comes twice.
+            turn.writer.feed.skip_to(max(0, self._parts.feed.last_sequence(session.id, row.input_id) - 1))
             turn.writer.acknowledge()
         self._turns.submit(turn)

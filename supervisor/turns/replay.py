@@ -1,6 +1,7 @@
 """Reading a turn back: its events from any point on."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import AsyncIterator, Iterator
 
@@ -74,6 +75,18 @@ async def follow(path: str, row: TurnRow, feed: Feed, after: int) -> AsyncIterat
             yield batch
         else:
             await feed.changed()
+
+
+async def logged_so_far(session: StoredSession, row: TurnRow, after: int) -> AsyncIterator[EncodedEvent]:
+    """Of a turn that has not ended. A log that cannot be read is reported when the turn is closed."""
+    journal, start = session.asides if row.aside else session.journal, position(row.log_offset, row.log_seq)
+    with contextlib.suppress(LogError, OSError):
+        while True:
+            page, start = await asyncio.to_thread(_page, journal.path, row, start, after)
+            if not page:
+                return
+            for event in page:
+                yield event
 
 
 def follow_closed(session: StoredSession, row: TurnRow, after: int) -> AsyncIterator[list[EncodedEvent]]:

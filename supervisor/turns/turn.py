@@ -47,7 +47,8 @@ class LiveTurn:
         self.size = sum(len(block.data if isinstance(block, Image) else block.text) for block in content)
         self.steer_target: LiveTurn | None = None  # for a steer, the turn that it is meant for
         self.state = StateMachine(row, self._on_ending)
-        self.writer = TurnWriter(row, kind, content, session.stored, parts.database, self.fail)
+        to_feed = parts.feed.open_turn(session, row.input_id)
+        self.writer = TurnWriter(row, kind, content, session.stored, parts.database, to_feed, self.fail)
         slot = Slot(parts.queue, self)
         self.approvals = Approvals(self.writer, slot)
         self.timing = parts.recorder.new_timing(received_ns)
@@ -151,9 +152,6 @@ class LiveTurn:
         self.writer.store_now()
         if error := await self.writer.prompt_failure():
             raise error
-
-    def post_turn_events(self) -> list[EncodedEvent]:
-        return self.writer.feed.after_the_end()
 
     # What the queue, clients and the daemon may do to a turn.
 

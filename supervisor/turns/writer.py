@@ -37,10 +37,11 @@ class TurnWriter:
         content: Content,
         session: StoredSession,
         database: Database,
+        on_event: Callable[[EncodedEvent], None],
         on_failure: Callable[[HotbedError], None],
     ) -> None:
         self.row, self.content, self._kind = row, content, kind
-        self.feed = Feed(row.session_id, row.input_id)
+        self.feed = Feed(row.session_id, row.input_id, on_event)
         self.journal = session.asides if row.aside else session.journal
         self.terminal: StoredEvent | None = None
         self.end_tried: asyncio.Future[None] = asyncio.get_running_loop().create_future()

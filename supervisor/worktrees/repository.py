@@ -24,6 +24,13 @@ class Worktrees:
     def __init__(self, home: Home, reaper: Reaper) -> None:
         self._home, self._reaper = home, reaper
         self.lock = asyncio.Lock()
+        self.origins: dict[str, str] = {}  # by the worktrees' workspaces
+        for worktree in self.all():
+            self.origins[worktree.workspace] = self.folder_of(worktree.original_workspace)
+
+    def folder_of(self, workspace: str) -> str:
+        """A session in a worktree belongs to the folder that the worktree was made from."""
+        return self.origins.get(workspace, workspace)
 
     def all(self) -> list[Worktree]:
         """Oldest first."""
@@ -53,6 +60,7 @@ class Worktrees:
             self._record(session_id)
         ) as file:  # first, so that a crash leaves none unlisted
             file.write(msgspec.json.encode(worktree))
+        self.origins[worktree.workspace] = self.folder_of(worktree.original_workspace)
         try:
             await git.run(
                 "worktree", "add", "--no-checkout", "--no-track", "-b", worktree.branch, path, "HEAD"
@@ -117,6 +125,7 @@ class Worktrees:
         await origin.succeeds("worktree", "remove", "--force", worktree.path)
         await origin.succeeds("branch", "-d" if keep_unmerged_branch else "-D", worktree.branch)
         durable.remove(self._record(worktree.session_id))
+        self.origins.pop(worktree.workspace, None)
 
     def _git_in(self, worktree: Worktree) -> Git:
         if (folder := git_folder(worktree.path)) is None or folder != git_folder(worktree.origin):

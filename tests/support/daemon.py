@@ -70,12 +70,16 @@ class Stream:
         self.events, self.ids = [], []
 
     def __iter__(self):
+        deadline = time.monotonic() + PATIENCE_S  # keep-alives hold off the socket's own timeout
         for line in self._response:
-            if line.startswith(b"id: "):
+            if line.startswith(b":"):
+                assert time.monotonic() < deadline, f"nothing came after {self.events[-3:]}"
+            elif line.startswith(b"id: "):
                 self.ids.append(line[4:].strip().decode())
             elif line.startswith(b"data: "):
                 self.events.append(json.loads(line[6:]))
                 yield self.events[-1]
+                deadline = time.monotonic() + PATIENCE_S
 
     def until(self, event_type, **payload):
         for event in self:

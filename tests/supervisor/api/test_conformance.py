@@ -182,6 +182,15 @@ def keep_a_session(api, model):
     api.call("GET", "/v1/sessions")
 
 
+def follow_the_feed(api):
+    with api.stream("GET", "/v1/events") as feed:
+        session = api.new_session()
+        api.turn(session)
+        api.call("PATCH", session, model="openai/other")
+        api.call("DELETE", session)
+        feed.until("session_removed")
+
+
 def undo_and_merge(api, model, repository):
     repository.mkdir()
     (repository / "README").write_text("hello")
@@ -263,6 +272,7 @@ def test_every_route_and_every_event_fits_the_schema(api, model, workspace, tmp_
     keep_a_session(api, model)
     undo_and_merge(api, model, tmp_path / "repository")
     run_a_job(api, model)
+    follow_the_feed(api)
     use_another_harness(api)
     use_mcp(api, workspace)
     log_in(api, workspace)
