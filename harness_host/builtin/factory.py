@@ -25,6 +25,7 @@ from harness_host.tools.shell import Shell
 from harness_host.tools.shell.job_client import JobClient
 from harness_host.tools.source import ToolSource
 from harness_host.tools.task import MAX_DEPTH, Delegation, Task
+from harness_host.tools.todo import TodoTool
 from hotbed.errors import HotbedError
 from hotbed.policy.policy import narrowed_to_read_only
 from hotbed.protocol.context import Context
@@ -70,6 +71,8 @@ def load_agent(
     context = _tool_context(load, processes, meter)
     shell = Shell(context, JobClient(supervisor))
     extra: list[Tool] = [Task(context, partial(_delegate, depth + 1))] if depth < MAX_DEPTH else []
+    if not depth:
+        extra.append(TodoTool(context))
     if profile.asks_user and not depth:
         extra.append(AskUser(context, ask_question))
     tools: list[ToolSource] = [BuiltinTools(context, shell, model.context_window, load.context, extra)]

@@ -164,7 +164,7 @@ class ReplyDraft:
         call.id, call.name = call_id, name
         self._blocks.append(call)
         self._undelivered.append(call)
-        self._listener.on_call_begun(name)
+        self._listener.on_call_begun(call)
         return call
 
     def add_arguments(self, call: CallDraft, delta: str) -> None:

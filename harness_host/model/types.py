@@ -46,6 +46,15 @@ class ModelReply(Struct, frozen=True):
     unfinished_calls: tuple[Call, ...] = ()  # cut off mid-arguments; they must never run
 
 
+class UnfinishedCall(Protocol):
+    """A call as far as the model has written it."""
+
+    name: str
+
+    @property
+    def text(self) -> str: ...
+
+
 class ReplyListener(Protocol):
     """Told of a reply as it streams. Only `ready` may wait, and none may raise."""
 
@@ -65,7 +74,7 @@ class ReplyListener(Protocol):
 
     def on_thinking(self, delta: str) -> None: ...
 
-    def on_call_begun(self, name: str) -> None:
+    def on_call_begun(self, call: UnfinishedCall) -> None:
         """The model has begun to write a call, which it may never finish."""
 
     def on_call(self, call: Call) -> None:

@@ -13,7 +13,7 @@ from hotbed.policy.effects import Effect
 from hotbed.policy.policy import Ask, Deny, Policy
 from hotbed.policy.rules import offered_rules, subjects_of
 from hotbed.processes.child import ChildProcess
-from hotbed.protocol.events import Rule
+from hotbed.protocol.events import CallDiff, Rule, Todo
 from hotbed.protocol.frames import Subject
 from hotbed.protocol.records import Content, Seen
 from hotbed.settings.declared import TurnSettings
@@ -100,6 +100,9 @@ class Observed:
 
     seen: tuple[Seen, ...] = ()  # what the model will have seen of files, if it gets the result whole
     output: Callable[[], str] | None = None  # takes what a command has printed, should the call be cancelled
+    recent_output: Callable[[], tuple[int, str]] | None = None  # see `OutputCapture.recent`
+    diff: CallDiff | None = None
+    todos: tuple[Todo, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,7 @@ class Action:
     side_effects: bool = True  # then its intent is synced before it runs
     records_intent: bool = True  # without one, a new runner may run it again
     observed: Observed = field(default_factory=Observed)
+    preview: Callable[[], CallDiff | None] | None = None  # for an approval; raises ToolError if `run` would
 
 
 class Tool(Protocol):

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from harness_host.reporter import Reporter
 from harness_host.tools.base import Tool, ToolContext
+from harness_host.tools.files.edit import Edit
 from harness_host.tools.files.paths import PathResolver
 from harness_host.tools.files.read import Read
 from harness_host.tools.files.search import Glob, Grep
 from harness_host.tools.files.seen import SeenFiles
-from harness_host.tools.files.write import Edit, Write
+from harness_host.tools.files.write import Write
 from harness_host.tools.output import NOTICE_BYTES, result_limit
 from harness_host.tools.remember import Remember
 from harness_host.tools.shell import Shell

@@ -37,6 +37,7 @@ class PermissionRequest(NamedTuple):
     reason: str
     rules: list[dict[str, Any]] | None = None  # what an answer with `remember` would store
     question: dict[str, Any] | None = None  # `text` and `choices`, if the agent asks one
+    diff: dict[str, Any] | None = None  # what a `write` or an `edit` would change
 
 
 Remember = Literal["session", "project", "always"]

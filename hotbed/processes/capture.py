@@ -8,6 +8,7 @@ import os
 from hotbed.processes.terminal import Terminal
 
 KEPT_BYTES = 512 * 1024  # of each end
+_RECENT_BYTES = 32 * 1024
 _READ_BYTES = 1024 * 1024  # Linux's largest pipe by default, so one read empties it
 
 
@@ -18,7 +19,7 @@ class OutputCapture:
         self._pipe = pipe
         self._head = bytearray()
         self._tail = bytearray()
-        self._dropped = 0
+        self._dropped = self._kept_lines = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._terminal = Terminal()
         self._loop = asyncio.get_running_loop()
@@ -36,6 +37,11 @@ class OutputCapture:
         text = (self._head + gap + self._tail).decode(errors="replace")
         self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
         return text
+
+    def recent(self) -> tuple[int, str]:
+        """The number of lines that it leaves out, and the end of the output so far. Nothing is taken."""
+        kept = (self._head[-_RECENT_BYTES:] + self._tail[-_RECENT_BYTES:])[-_RECENT_BYTES:]
+        return self._kept_lines - kept.count(b"\n"), kept.decode(errors="replace") + self._terminal.screen
 
     def close(self) -> None:
         if not self.closed:
@@ -67,6 +73,7 @@ class OutputCapture:
 
     def _keep(self, text: str) -> None:
         chunk = text.encode(errors="surrogateescape")
+        self._kept_lines += chunk.count(b"\n")
         room = KEPT_BYTES - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[room:]

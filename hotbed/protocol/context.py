@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from hotbed.protocol.events import CallReport
+from hotbed.protocol.events import CallReport, Todo
 from hotbed.protocol.records import (
     AgentSession,
     AssistantMessage,
@@ -41,6 +41,7 @@ class Context(Struct):
     agent_session: AgentSession | None = None
     seen: tuple[Seen, ...] = ()  # in the steps before `kept`
     window: LearnedWindow | None = None
+    todos: tuple[Todo, ...] = ()  # as the steps before `kept` left the list
 
     @property
     def steps(self) -> list[Step]:
@@ -48,8 +49,7 @@ class Context(Struct):
 
     def seen_before(self, cut: int | None = None) -> tuple[Seen, ...]:
         """What the model saw of files ahead of `steps[cut]`, or in all. Each file's latest range is last."""
-        exchanges = (step for step in self.steps[len(self.carried) : cut] if isinstance(step, Exchange))
-        recent = (seen for step in exchanges for result in step.results for seen in result.seen)
+        recent = (seen for result in self._results_before(cut) for seen in result.seen)
         files: dict[str, dict[tuple[int, int], Seen]] = {}
         for seen in (*self.seen, *recent):
             ranges = files.pop(seen.path, {})
@@ -60,13 +60,22 @@ class Context(Struct):
             files[seen.path] = ranges
         return tuple(seen for ranges in files.values() for seen in ranges.values())[-SEEN_CARRIED:]
 
+    def todos_before(self, cut: int | None = None) -> tuple[Todo, ...]:
+        """The to-do list ahead of `steps[cut]`, or as it is now."""
+        lists = [result.todos for result in self._results_before(cut) if result.todos is not None]
+        return lists[-1] if lists else self.todos
+
+    def _results_before(self, cut: int | None) -> Iterable[ToolResult]:
+        exchanges = (step for step in self.steps[len(self.carried) : cut] if isinstance(step, Exchange))
+        return (result for step in exchanges for result in step.results)
+
     def apply(self, compaction: Compaction) -> None:
         # If `first_kept` was lost to damage, keeping too much is the safe mistake.
         first = next((i for i, step in enumerate(self.kept) if step.key == compaction.first_kept), 0)
         del self.kept[:first]
         self.summary, self.carried = compaction.summary, list(compaction.carried)
         self.boundary, self.seen = compaction.base + 1, compaction.seen
-        self.window = compaction.window or self.window
+        self.window, self.todos = compaction.window or self.window, compaction.todos
 
     def restorable(self) -> RestoredContext:
         """Without another harness's session, which remembers what came later."""
@@ -78,6 +87,7 @@ class Context(Struct):
             self.note,
             self.seen,
             self.window,
+            self.todos,
         )
 
     def without(self, input_ids: Container[str]) -> "Context":

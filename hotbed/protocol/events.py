@@ -77,6 +77,33 @@ class Question(Struct):
     choices: list[str]
 
 
+class Hunk(Struct, frozen=True):
+    """As in a unified diff: each line starts with a blank, `-` or `+`. The starts count from 1."""
+
+    old_start: int
+    new_start: int
+    lines: list[str]
+
+
+class CallDiff(Struct, frozen=True):
+    """What a call changes in a file. `omitted` counts the lines that `hunks` leaves out or cuts short."""
+
+    path: str  # relative to the workspace, if it is within it
+    created: bool
+    added: int
+    removed: int
+    hunks: list[Hunk]
+    omitted: int
+
+
+TodoStatus = Literal["pending", "in_progress", "completed"]
+
+
+class Todo(Struct, frozen=True):
+    text: str
+    status: TodoStatus
+
+
 class RunClaimed(EventPayload):
     """The turn has a runner. `start` is `primed`, `blank`, `fork` or `exec`."""
 
@@ -152,6 +179,33 @@ class ToolCall(EventPayload):
     title: str | UnsetType | None = UNSET  # only from another harness
     result: str | None = None
     error: bool | None = None
+    diff: CallDiff | None = None
+
+
+class ToolInput(EventPayload):
+    """The model is slow to finish a call. From `line` on, the argument that it is writing is now `text`."""
+
+    event_type = "tool_input"
+    tool_name: str
+    line: int
+    text: str
+    path: str | None = None
+
+
+class ToolOutput(EventPayload):
+    """A call is still running. From `line` on, its output is now `text`. Lines may have been skipped."""
+
+    event_type = "tool_output"
+    call_id: str
+    line: int
+    text: str
+
+
+class TodosChanged(EventPayload):
+    """The agent's whole to-do list."""
+
+    event_type = "todos_changed"
+    todos: list[Todo]
 
 
 NETWORK_TOOL = "network"  # the `tool_name` of a request for a command's connection, which is no call
@@ -169,6 +223,7 @@ class PermissionRequested(EventPayload):
     title: str | UnsetType | None = UNSET  # only from another harness
     rules: list[Rule] | None = None  # what an answer with `remember` would store
     question: Question | None = None
+    diff: CallDiff | None = None
 
 
 class PermissionResolved(EventPayload):
@@ -319,6 +374,7 @@ class SessionDeleted(EventPayload):
 TerminalPayload = RunCompleted | RunFailed
 TERMINAL = frozenset({RunCompleted.event_type, RunFailed.event_type})
 MODEL_OUTPUT = frozenset({OutputDelta.event_type, ThinkingDelta.event_type, ToolCallStreaming.event_type})
+LIVE_TEXT = frozenset({ToolInput.event_type, ToolOutput.event_type})
 
 
 class RawEvent(Struct, gc=False):

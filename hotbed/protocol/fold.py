@@ -36,7 +36,7 @@ from hotbed.protocol.records import (
 
 _STEP_TYPES = frozenset({"user", "note", "assistant", "intent", "result", "agent_session", "withdrawal"})
 _WAITING_TYPES = frozenset({"resume_point", "waiting_call", "answer", "handover"})
-_DELTAS = frozenset({events.OutputDelta.event_type, events.ThinkingDelta.event_type})
+_DELTAS = frozenset({events.OutputDelta.event_type, events.ThinkingDelta.event_type}) | events.LIVE_TEXT
 _StepRecord = UserMessage | Note | AssistantMessage | Intent | ToolResult | AgentSession | Withdrawal
 _decode_record = msgspec.json.Decoder(_StepRecord).decode
 _decode_waiting = msgspec.json.Decoder(WaitingRecord).decode
@@ -221,6 +221,7 @@ class Fold:
                 earlier.boundary,
                 seen=earlier.seen,
                 window=earlier.window,
+                todos=earlier.todos,
             )
             holders = (step for step in reversed(earlier.kept) if _starts_with(step, earlier.note))
             self._note = next((Note(step.input_id, step.step, earlier.note) for step in holders), None)

@@ -9,7 +9,14 @@ from typing import Any
 
 from msgspec import UNSET, Raw, Struct, UnsetType
 
-from hotbed.protocol.events import EventPayload, PermissionRequested, TokenCounts, encode_payload
+from hotbed.protocol.events import (
+    CallDiff,
+    EventPayload,
+    PermissionRequested,
+    Todo,
+    TokenCounts,
+    encode_payload,
+)
 from hotbed.settings.declared import PermissionMode
 
 
@@ -160,6 +167,8 @@ class ToolResult(StepRecord, frozen=True, tag="result"):
     is_error: bool = False
     seen: tuple[Seen, ...] = ()
     interrupted: bool = False  # `content` is the output so far, and the call's effects are unknown
+    diff: CallDiff | None = None  # for clients
+    todos: tuple[Todo, ...] | None = None  # the to-do list, if the call set it
 
 
 class AgentSession(StepRecord, frozen=True, tag="agent_session"):
@@ -201,6 +210,7 @@ class Compaction(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=
     carried: tuple[Step, ...] = ()  # older steps that stay, with their large output pruned
     seen: tuple[Seen, ...] = ()  # in all the steps before `first_kept`
     window: LearnedWindow | None = None
+    todos: tuple[Todo, ...] = ()  # the to-do list as those steps left it
 
 
 class RestoredContext(Struct, frozen=True, omit_defaults=True):
@@ -213,6 +223,7 @@ class RestoredContext(Struct, frozen=True, omit_defaults=True):
     note: str = ""
     seen: tuple[Seen, ...] = ()
     window: LearnedWindow | None = None
+    todos: tuple[Todo, ...] = ()
 
 
 class RewindSummary(Struct, frozen=True, omit_defaults=True):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from hotbed.protocol.api import RuleScope
-from hotbed.protocol.events import Question, Rule, RuleKind
+from hotbed.protocol.events import CallDiff, Question, Rule, RuleKind
 from hotbed.protocol.sidecar import Health
 from hotbed.settings.declared import PermissionMode
 
@@ -81,6 +81,7 @@ class WaitingRequest(Struct, kw_only=True):
     parent_call_id: str | None = None
     rules: list[Rule] | None = None
     question: Question | None = None
+    diff: CallDiff | None = None
 
 
 class ApprovalList(Struct):

@@ -52,7 +52,10 @@ class HistoryReducer:
             case records.ToolResult():
                 unseen = ShownCall("", "", None)
                 call = self._open.pop(self._open.key_of(record.call_id, unseen)) or unseen
+                call = msgspec.structs.replace(call, diff=record.diff)
                 yield items.CallEnded(call, records.text_of(record.content), failed=record.is_error)
+                if record.todos is not None:
+                    yield items.TodoList(list(record.todos))
 
     def finish(self) -> list[Item]:
         return self._open.abandon()

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from hotbed.protocol.events import FirstTokenTimes, Question, Rule, TokenCounts
+from hotbed.protocol.events import CallDiff, FirstTokenTimes, Question, Rule, Todo, TokenCounts
 from hotbed.ui.terminal import one_line
 
 _MAIN_ARGUMENTS = ("command", "pattern", "path", "url", "prompt", "question")
@@ -21,6 +21,7 @@ class ShownCall(Struct):
     tool_name: str
     tool_args: Any
     parent_call_id: str | None = None
+    diff: CallDiff | None = None  # of a `write` or an `edit`, in its approval and once it has ended
 
     @property
     def indent(self) -> str:
@@ -36,6 +37,8 @@ class ShownCall(Struct):
     @property
     def change(self) -> FileChange | None:
         match self.tool_name, self.tool_args:
+            case "edit", {"edits": [_, *_] | str()}:  # only `diff` has them all
+                return None
             case "edit", {"old_text": str(old), "new_text": str(new)}:
                 return FileChange(old, new)
             case "write", {"content": str(new)}:
@@ -80,6 +83,31 @@ class ThinkingText(Item):
 class CallStarted(Item):
     call: ShownCall
     arguments_text: str = ""  # in a history, as the model wrote them
+
+
+class CallWriting(Item):
+    """The model is still writing a call. `text` is the end of its latest argument, and replaces the last one."""
+
+    tool_name: str
+    path: str  # empty until it is known
+    text: str
+    lines: int  # in the whole argument so far
+
+
+class CallWritingEnded(Item):
+    pass
+
+
+class CallOutput(Item):
+    """`text` is the end of what a running call has printed, and replaces the last one."""
+
+    call: ShownCall
+    text: str
+    lines: int  # in the whole output so far
+
+
+class TodoList(Item):
+    todos: list[Todo]
 
 
 class CallEnded(Item):

@@ -6,9 +6,17 @@ from hotbed.client.turn import Event
 from hotbed.protocol import events
 from hotbed.ui import items
 from hotbed.ui.items import Item, ShownCall
+from hotbed.ui.live_text import GrowingText
 from hotbed.ui.terminal import scripted_notice
 
 _LIMITS = {"repetition": "repetition: the model kept making the same calls"}  # those that are no setting
+_AFTER_WRITING = (
+    events.ToolCall,
+    events.ModelRetry,
+    events.ModelFallback,
+    events.RunCompleted,
+    events.RunFailed,
+)
 
 
 class OpenCalls:
@@ -38,6 +46,9 @@ class OpenCalls:
         best = max(same_id, key=likeness, default=None)
         return best.key if best else ""
 
+    def __getitem__(self, key: str) -> ShownCall:
+        return self._calls[key][1]
+
     def pop(self, key: str) -> ShownCall | None:
         return self._calls.pop(key)[1] if key else None
 
@@ -52,9 +63,15 @@ class EventReducer:
     def __init__(self) -> None:
         self._open = OpenCalls()
         self._connections: dict[str, str] = {}  # the reasons of their requests, by id
+        self._outputs: dict[str, GrowingText] = {}  # by key
+        self._input: GrowingText | None = None
 
     def reduce(self, event: Event) -> Iterator[Item]:
-        match payload := events.decode_payload(event.event_type, event.payload):
+        payload = events.decode_payload(event.event_type, event.payload)
+        if self._input and isinstance(payload, _AFTER_WRITING) and not _is_completion(payload):
+            self._input = None
+            yield items.CallWritingEnded()
+        match payload:
             case events.OutputDelta():
                 yield items.AnswerText(payload.delta)
             case events.ThinkingDelta():
@@ -66,6 +83,16 @@ class EventReducer:
             case events.ToolCall():
                 yield items.AnswerBreak()
                 yield self._call_item(payload, f"{event.input_id}-{event.sequence}")
+            case events.ToolInput():
+                self._input = written = self._input or GrowingText()
+                written.replace_from(payload.line, payload.text)
+                yield items.CallWriting(
+                    payload.tool_name, payload.path or "", written.text, written.line_count
+                )
+            case events.ToolOutput():
+                yield from self._output_items(payload)
+            case events.TodosChanged():
+                yield items.TodoList(payload.todos)
             case events.PermissionRequested():
                 yield self._approval(payload)
             case events.PermissionResolved():
@@ -100,10 +127,19 @@ class EventReducer:
             return items.CallStarted(call)
         call.key = self._open.key_of(payload.call_id, call)
         self._open.pop(call.key)
+        self._outputs.pop(call.key, None)
+        call.diff = payload.diff
         return items.CallEnded(call, payload.result or "", failed=bool(payload.error))
+
+    def _output_items(self, payload: events.ToolOutput) -> Iterator[Item]:
+        if key := self._open.key_of(payload.call_id, ShownCall("", "bash", None, payload.parent_call_id)):
+            output = self._outputs.setdefault(key, GrowingText())
+            output.replace_from(payload.line, payload.text)
+            yield items.CallOutput(self._open[key], output.text, output.line_count)
 
     def _approval(self, payload: events.PermissionRequested) -> Item:
         call = ShownCall(payload.request_id, payload.tool_name, payload.tool_args, payload.parent_call_id)
+        call.diff = payload.diff
         if payload.tool_name == events.NETWORK_TOOL and not payload.call_id:
             self._connections[payload.request_id] = payload.reason
         elif key := self._open.key_of(payload.call_id, call):
@@ -113,6 +149,11 @@ class EventReducer:
         return items.ApprovalOpened(
             payload.request_id, call, payload.reason, tuple(payload.rules or ()), payload.question
         )
+
+
+def _is_completion(payload: events.EventPayload) -> bool:
+    """An earlier call may end while the model writes the next one."""
+    return isinstance(payload, events.ToolCall) and payload.phase == "completed"
 
 
 def _denial(payload: events.PermissionResolved, connection: str) -> str:

@@ -241,6 +241,8 @@ class Run:
                 timing.delivered_ns, timing.first_output = monotonic_ns(), self._writer.feed.sequence
                 self._runner.channel.defer_rest()  # the first token goes to the client first
                 asyncio.get_running_loop().call_soon(self._successor.note_first_output)
+        elif frame.event_type in events.LIVE_TEXT:  # not worth a write of its own
+            self._writer.relay(frame)
         elif isinstance(event := frame.decoded(), events.RunStarted):
             self._on_started(event, frame.timestamp)
         else:

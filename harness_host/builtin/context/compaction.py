@@ -11,6 +11,7 @@ from harness_host.builtin.context.overflow import Overflows
 from harness_host.builtin.context.pruning import pruned, size_of
 from harness_host.model.completion import Rejected, complete
 from harness_host.reporter import Reporter
+from harness_host.tools.todo import todo_reminder
 from hotbed.errors import HotbedError
 from hotbed.protocol.context import Context
 from hotbed.protocol.events import CompactionEnded, CompactionStarted
@@ -102,6 +103,7 @@ class Compactor:
                 tuple(earlier.steps),
                 earlier.seen_before(),
                 context.window,
+                earlier.todos_before(),
             )
             await self._reporter.supervisor.ask(ClaimCompaction(context.boundary, wait=True))
             try:
@@ -187,9 +189,10 @@ class Compactor:
         prompt_limit = int(PROMPT_STAYS_WHOLE_UP_TO * bytes_in(conversation.model.context_window))
         old = [pruned(step, prompt_limit) for step in steps[:cut]]
         saved = sum(map(size_of, steps[:cut])) - sum(map(size_of, old))
-        summary = context.summary
+        summary, todos = context.summary, context.todos_before(cut)
         if bytes_in(conversation.client.estimated_tokens) - saved > self._room(PRUNING_SUFFICES_AT):
             summary = await self._summarise(steps[:cut], old)
+            summary = "\n\n".join(filter(None, (summary, todo_reminder(todos))))
             old = [step for step in old if mid_turn and self._is_prompt(step)]
         seen = context.seen_before(cut)
         return Compaction(
@@ -200,6 +203,7 @@ class Compactor:
             tuple(old),
             seen,
             context.window,
+            todos,
         )
 
     async def _summarise(self, exact: list[Step], shortened: list[Step]) -> str:

@@ -47,6 +47,7 @@ def pruned(step: Step, prompt_limit: int) -> Step:
     if isinstance(step, UserMessage):
         return replace(step, content=_shortened(step.content, prompt_limit, prompt_limit // 8))
     results = (
-        replace(result, content=_shortened(result.content, PRUNE_OVER, _KEPT_ENDS)) for result in step.results
+        replace(result, content=_shortened(result.content, PRUNE_OVER, _KEPT_ENDS), diff=None)
+        for result in step.results
     )
     return replace(step, results=tuple(results))

@@ -1,6 +1,8 @@
 """One tool call: prepare, get approval, record the intent, run, finalise. A failure is a result."""
 
 import asyncio
+import contextlib
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from harness_host.builtin.executor.asking import ask_person
+from harness_host.builtin.executor.live_text import LiveText
 from harness_host.builtin.executor.writes import write_request
 from harness_host.builtin.hooks import HookInput
 from harness_host.builtin.run import AgentRun
@@ -21,12 +24,13 @@ from hotbed.content.text import load_foreign_json, well_formed
 from hotbed.errors import HotbedError
 from hotbed.failpoints import failpoint
 from hotbed.protocol.context import MISSING_RESULT, Draft
-from hotbed.protocol.events import Question, Rule, ToolCall
+from hotbed.protocol.events import CallDiff, Question, Rule, TodosChanged, ToolCall, ToolOutput
 from hotbed.protocol.frames import Resume, Subject
 from hotbed.protocol.records import Call, Content, Intent, Text, ToolResult, text_of
 
 # Tools are made before there is a turn, so this is how one finds the run that has called it.
 current_call: ContextVar[tuple[Call, AgentRun]] = ContextVar("current_call")
+_preview: ContextVar[Callable[[], CallDiff | None] | None] = ContextVar("preview", default=None)
 
 
 def _arguments(call: Call) -> dict[str, Any]:
@@ -60,6 +64,8 @@ async def approve(reason: str, rules: list[Rule]) -> None:
     """Ask a person about the current call. Raises ToolError if it is denied."""
     call, run = current_call.get()
     request = run.reporter.permission_request(_started(call), reason, rules)
+    if preview := _preview.get():
+        request.diff = await asyncio.to_thread(preview)
     if denial := (await ask_person(run, request)).refusal:
         raise ToolError(f"Permission denied: {denial} It was needed because: {reason}")
 
@@ -141,15 +147,25 @@ class ToolExecutor:
                 if self._listening:
                     draft.add(result)
                     self._reporter.record(result)
-                self._completed(started, text_of(result.content), failed=result.is_error)
+                self._completed(started, text_of(result.content), failed=result.is_error, diff=result.diff)
+                if self._listening and result.todos is not None:
+                    self._reporter.emit(TodosChanged(list(result.todos)))
 
     def _result(self, call: Call, draft: Draft, budget: OutputBudget, progress: _Progress) -> ToolResult:
         whole = fitted_content(self._redacted(progress.content or ()), self._reporter.warn)
         content = budget.fit(whole)
         seen = progress.observed.seen if text_of(content) == well_formed(text_of(whole)) else ()
-        key = draft.key
+        key, observed = draft.key, progress.observed
         return ToolResult(
-            key.input_id, key.step, call.id, content, progress.failed, seen, progress.interrupted
+            key.input_id,
+            key.step,
+            call.id,
+            content,
+            progress.failed,
+            seen,
+            progress.interrupted,
+            observed.diff,
+            observed.todos,
         )
 
     async def _run(self, call: Call, started: ToolCall, draft: Draft, progress: _Progress) -> None:
@@ -169,7 +185,8 @@ class ToolExecutor:
         progress.observed = action.observed
         failpoint("harness.tool_running", call.name)
         try:
-            content = progress.end(await action.run(), failed=False)
+            with contextlib.closing(self._live_output(call, action.observed)):
+                content = progress.end(await action.run(), failed=False)
         except (ToolError, HotbedError) as error:
             content = progress.end(str(error), failed=True)
         if self._hooks:
@@ -178,6 +195,13 @@ class ToolExecutor:
             progress.content = content = (*content, *map(Text, complaints))
         if self._agent_run.stored and (notice := await self._runtime.shell.jobs.take_notice()):
             progress.content = (*content, Text(notice))
+
+    def _live_output(self, call: Call, observed: Observed) -> LiveText:
+        return LiveText(
+            lambda: observed.recent_output() if observed.recent_output else (0, ""),
+            lambda line, text: self._reporter.emit(ToolOutput(call.id, line, text)),
+            self._runtime.profile.secrets,
+        )
 
     async def _prepare(self, call: Call, started: ToolCall) -> Action:
         tools = self._runtime.tools
@@ -189,6 +213,7 @@ class ToolExecutor:
         if self._hooks and (complaints := await self._hooks.run("before_tool", _hook_input(started))):
             raise ToolError("\n".join(["The call was not run.", *complaints]))
         action = tools[call.name].prepare(arguments)
+        _preview.set(action.preview)
         await self._runtime.tool_context.authorize(*action.effects)
         return action
 
@@ -196,6 +221,8 @@ class ToolExecutor:
         redact = self._runtime.profile.redact
         return tuple(Text(redact(block.text)) if isinstance(block, Text) else block for block in content)
 
-    def _completed(self, started: ToolCall, result: str, *, failed: bool) -> None:
+    def _completed(
+        self, started: ToolCall, result: str, *, failed: bool, diff: CallDiff | None = None
+    ) -> None:
         if self._listening:
-            self._reporter.emit(replace(started, phase="completed", result=result, error=failed))
+            self._reporter.emit(replace(started, phase="completed", result=result, error=failed, diff=diff))

@@ -8,13 +8,15 @@ import asyncio
 from msgspec.structs import replace
 
 from harness_host.builtin.executor.calls import ToolExecutor
+from harness_host.builtin.executor.live_text import LiveText, UnfinishedArguments
 from harness_host.builtin.run import BROKEN_OFF, AgentRun
-from harness_host.model.types import ModelReply
+from harness_host.model.types import ModelReply, UnfinishedCall
 from harness_host.tools.output import OutputBudget
 from harness_host.tools.shell.bash import Bash
+from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
 from hotbed.protocol.context import Draft, call_outcomes
-from hotbed.protocol.events import OutputDelta, ThinkingDelta
+from hotbed.protocol.events import OutputDelta, ThinkingDelta, ToolInput
 from hotbed.protocol.records import AssistantMessage, Call, Text, Thinking
 
 MAX_AT_ONCE = 16
@@ -22,6 +24,9 @@ CANCEL_WAIT_S = 1.5
 
 
 class RunningStep:
+    _live_input: LiveText | None = None  # of the call that was begun last
+    _calls_begun = 0
+
     def __init__(self, run: AgentRun, executor: ToolExecutor) -> None:
         self._run, reporter = run, run.reporter
         self.key = run.next_key()
@@ -62,15 +67,27 @@ class RunningStep:
     def on_thinking(self, delta: str) -> None:
         self._reporter.delta(ThinkingDelta(delta))
 
-    def on_call_begun(self, name: str) -> None:
-        if name == Bash.name and name in self._run.runtime.tools:
-            self._run.runtime.shell.prepare()
+    def on_call_begun(self, call: UnfinishedCall) -> None:
+        runtime, arguments = self._run.runtime, UnfinishedArguments(call)
+        if call.name == Bash.name and call.name in runtime.tools:
+            runtime.shell.prepare()
+        self._end_live_input()
+        self._calls_begun += 1
+        self._live_input = LiveText(
+            arguments.last_value,
+            lambda line, text: self._reporter.emit(
+                ToolInput(well_formed(call.name), line, text, arguments.path)
+            ),
+            runtime.profile.secrets,
+        )
 
     def on_call(self, call: Call) -> None:
         if not self.calls:
             self._budget: OutputBudget = self._executor.new_budget()
             self._slots = asyncio.Semaphore(MAX_AT_ONCE)
         self.calls.append(call)
+        if len(self.calls) == self._calls_begun:
+            self._end_live_input()
         self._run.only_streams = False
         call = self._executor.with_real_name(call)
         if self._executor.is_concurrent(call):
@@ -84,6 +101,10 @@ class RunningStep:
     async def ready(self) -> None:
         if self._reporter.supervisor.channel.blocked:
             await self._reporter.supervisor.channel.drained()
+
+    def _end_live_input(self) -> None:
+        if self._live_input:
+            self._live_input.close()
 
     async def _stream(self) -> ModelReply:
         run = self._run
@@ -110,6 +131,7 @@ class RunningStep:
         try:
             reply = await run.conversation.client.stream(self.key, self, upload_next=run.stored)
         finally:
+            self._end_live_input()
             run.only_streams = False
         only_thought = all(isinstance(block, Thinking) for block in reply.message.content)
         if not (reply.failure and only_thought):

@@ -1,51 +1,90 @@
-"""How two versions differ: what they share at their ends, and a diff that is bounded in time and size."""
+"""A change to a file as the model and the clients are shown it, bounded in time and size."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable
 
-_CONTEXT = 2
-_MOST_BYTES = 2_000_000
-_MOST_LINES = 5000  # from the first difference to the last; difflib is not linear
+from hotbed.content.line_diff import LineHunk, line_hunks
+from hotbed.protocol.events import CallDiff, Hunk
+
+_MOST_BYTES = 4_000_000  # from the first difference to the last
+_BLOCK_BYTES = 16_384
+_SHOWN_LINES, _SHOWN_CHARACTERS, _LINE_CHARACTERS = 400, 32_000, 2000
+_QUOTED_CHARACTERS = 2000
 
 
 def difference(old: bytes, new: bytes, room: int) -> bytes | None:
-    """None if it would take too long, or more than `room` bytes."""
-    if len(new) > min(_MOST_BYTES, len(old) + room):
+    """For the model. None if it would take too long, or more than `room` bytes."""
+    if len(new) > len(old) + room or (hunks := _hunks(old, new, 2, str)) is None:
         return None
-    before, after = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
-    prefix, suffix = (max(0, length - _CONTEXT) for length in common_ends(before, after))
-    before, after = before[prefix : len(before) - suffix], after[prefix : len(after) - suffix]
-    if max(len(before), len(after)) > _MOST_LINES:
-        return None
-    diff = b"".join(_hunks(before, after, prefix))
+    lines = (line for hunk in hunks for line in (b"@@ line %d @@" % (hunk.new_start + 1), *hunk.lines))
+    diff = b"".join(line.removesuffix(b"\n") + b"\n" for line in lines)
     return diff if len(diff) <= room else None
 
 
-def _hunks(before: list[bytes], after: list[bytes], skipped: int) -> Iterator[bytes]:
-    import difflib  # rarely needed
-
-    for hunk in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
-        yield b"@@ line %d @@\n" % (skipped + hunk[0][3] + 1)
-        for kind, old_start, old_end, new_start, new_end in hunk:
-            yield from _marked(b" " if kind == "equal" else b"-", before[old_start:old_end])
-            if kind != "equal":
-                yield from _marked(b"+", after[new_start:new_end])
-
-
-def _marked(mark: bytes, lines: list[bytes]) -> Iterator[bytes]:
-    return (mark + line.removesuffix(b"\n") + b"\n" for line in lines)
-
-
-def common_prefix(first: Iterable[object], second: Iterable[object]) -> int:
-    length = 0
-    for ours, theirs in zip(first, second, strict=False):
-        if ours != theirs:
-            break
-        length += 1
-    return length
+def call_diff(path: str, old: bytes | None, new: bytes, redact: Callable[[str], str]) -> CallDiff | None:
+    """For clients. None for a binary file, or if it would take too long."""
+    if b"\0" in new or b"\0" in (old or b"") or (hunks := _hunks(old or b"", new, 3, redact)) is None:
+        return None
+    marks = bytes(line[0] for hunk in hunks for line in hunk.lines)
+    shown: list[Hunk] = []
+    taken = whole = size = 0
+    for hunk in hunks:
+        lines = []
+        for line in hunk.lines:
+            if taken == _SHOWN_LINES or size > _SHOWN_CHARACTERS:
+                break
+            text = line.removesuffix(b"\n").removesuffix(b"\r").decode(errors="replace")
+            lines.append(text if len(text) <= _LINE_CHARACTERS else f"{text[:_LINE_CHARACTERS]}…")
+            taken, whole, size = taken + 1, whole + (lines[-1] == text), size + len(lines[-1])
+        if lines:
+            shown.append(Hunk(hunk.old_start + 1, hunk.new_start + 1, lines))
+    return CallDiff(path, old is None, marks.count(b"+"), marks.count(b"-"), shown, len(marks) - whole)
 
 
-def common_ends(first: Sequence[object], second: Sequence[object]) -> tuple[int, int]:
-    """The lengths of the common prefix, and of the common suffix of the rest."""
-    prefix = common_prefix(first, second)
-    return prefix, common_prefix(reversed(first[prefix:]), reversed(second[prefix:]))
+def changed_lines(diff: CallDiff) -> str:
+    """The changed places as they are now, in the form that `read` gives, so that they can be quoted."""
+    quotes, room = [], _QUOTED_CHARACTERS
+    for hunk in diff.hunks:
+        lines = [line[1:] for line in hunk.lines if line[0] != "-"]
+        if lines:
+            text = "\n".join(lines)
+            place = f"Lines {hunk.new_start}-{hunk.new_start + len(lines) - 1}"
+            if len(text) > room:
+                quotes.append(f"[The changes from line {hunk.new_start} on are not shown.]")
+                break
+            quotes.append(f"[{place}]\n{text}")
+            room -= len(quotes[-1])
+    return "\n".join(quotes)
+
+
+def _hunks(old: bytes, new: bytes, context: int, redact: Callable[[str], str]) -> list[LineHunk] | None:
+    start, end = _far_from_changes(old, new)
+    if max(len(old), len(new)) - start - end > _MOST_BYTES:
+        return None
+    before, after = (_lines(data[start : len(data) - end], redact) for data in (old, new))
+    skipped = old.count(b"\n", 0, start)
+    return [
+        LineHunk(skipped + hunk.old_start, skipped + hunk.new_start, hunk.lines)
+        for hunk in line_hunks(before, after, context)
+    ]
+
+
+def _lines(data: bytes, redact: Callable[[str], str]) -> list[bytes]:
+    """Secrets are hidden first, since one may span lines."""
+    hidden = redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    return io.BytesIO(hidden).readlines()
+
+
+def _far_from_changes(old: bytes, new: bytes) -> tuple[int, int]:
+    """How many bytes at each end are whole lines that lie at least a block from any change."""
+    shared, block, start, end = min(len(old), len(new)), _BLOCK_BYTES, 0, 0
+    while start + block <= shared and old[start : start + block] == new[start : start + block]:
+        start += block
+    while (
+        start + end + block <= shared and old[-end - block : -end or None] == new[-end - block : -end or None]
+    ):
+        end += block
+    last_line_end = old.find(b"\n", len(old) - end + block)
+    return old.rfind(b"\n", 0, max(start - block, 0)) + 1, len(
+        old
+    ) - last_line_end - 1 if last_line_end >= 0 else 0

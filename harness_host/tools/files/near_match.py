@@ -11,9 +11,9 @@ import unicodedata
 from typing import NamedTuple
 
 from harness_host.tools.base import ToolError
-from harness_host.tools.files.difference import common_ends
 from harness_host.tools.files.line_endings import as_lf, ending_near, with_local_endings
 from harness_host.tools.files.lookalikes import named_lookalikes, plain
+from hotbed.content.line_diff import common_ends
 
 _BLOCK_BYTES = 4096
 _MOST_PLACES = 20

@@ -10,7 +10,7 @@ from typing import Self
 
 from harness_host.tools.base import ToolError
 from harness_host.tools.files.descriptors import create_synced, opened_in, read_all, remove, write_all
-from harness_host.tools.files.difference import common_prefix
+from hotbed.content.line_diff import common_prefix
 
 
 class Copies:

@@ -9,9 +9,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from harness_host.tools.arguments import parse
 from harness_host.tools.base import ToolError
+from harness_host.tools.files.edit_arguments import EditArguments, replaced_in_order
 from harness_host.tools.files.line_endings import in_style_of
-from harness_host.tools.files.replacement import replaced
 from hotbed.content.text import load_foreign_json, well_formed
 from hotbed.protocol.context import Context
 from hotbed.protocol.records import Call, Exchange, Seen, Text, ToolResult
@@ -77,8 +78,7 @@ def _after(version: bytes, tool: str, arguments: dict[str, Any], result: ToolRes
     if tool == "write":
         return in_style_of(version, arguments["content"].encode())
     if tool == "edit":
-        old, new = arguments["old_text"].encode(), arguments["new_text"].encode()
-        return replaced(version, old, new, everywhere=True)[0]
+        return replaced_in_order(version, parse(EditArguments, arguments).replacements())[0]
     if result.seen and not result.seen[0].size:
         return b""
     if not isinstance(block := result.content[0], Text) or int(arguments.get("column") or 1) > 1:

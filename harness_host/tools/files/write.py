@@ -1,20 +1,20 @@
-"""The tools that change files: `write` and `edit`."""
+"""The `write` tool, which replaces only what the model has seen."""
 
 from functools import partial
-from typing import Annotated
 
-from harness_host.tools.arguments import Arguments, about
+from harness_host.tools.arguments import Arguments
 from harness_host.tools.base import Action, Observed, ToolContext, ToolError
+from harness_host.tools.files.change import ChangingTool, Unavailable
 from harness_host.tools.files.descriptors import explained
 from harness_host.tools.files.difference import difference
 from harness_host.tools.files.line_endings import in_style_of
-from harness_host.tools.files.paths import PathArgument, PathResolver, PathTool
-from harness_host.tools.files.replacement import replaced
+from harness_host.tools.files.paths import PathArgument, PathResolver
 from harness_host.tools.files.seen import SeenFiles, seen_range
 from harness_host.tools.files.update import FileUpdate
 from hotbed.content.images import image_type
 from hotbed.content.redaction import MARK
 from hotbed.policy.effects import WriteFile
+from hotbed.protocol.events import CallDiff
 
 _AGAIN = "Keep what should stay and write again, or use edit."
 
@@ -24,7 +24,7 @@ class WriteArguments(Arguments, frozen=True):
     content: str
 
 
-class Write(PathTool[WriteArguments]):
+class Write(ChangingTool[WriteArguments]):
     name = "write"
     description = (
         "Create a file, making its folders, or overwrite one that you have read. "
@@ -42,22 +42,32 @@ class Write(PathTool[WriteArguments]):
             raise ToolError(f"{call.path} names a folder. Give the path of a file.")
         self.paths.refuse_lookalike(path)
         observed = Observed()
-        return Action(partial(self._write, path, call, observed), (WriteFile(path),), observed=observed)
+        run, preview = partial(self._write, path, call, observed), partial(self._preview, path, call)
+        return Action(run, (WriteFile(path),), observed=observed, preview=preview)
+
+    def _preview(self, path: str, call: WriteArguments) -> CallDiff | None:
+        try:
+            old = self.present_content(path)
+        except Unavailable:
+            return None
+        return self.diff(path, old, in_style_of(old or b"", call.content.encode()))
 
     async def _write(self, path: str, call: WriteArguments, observed: Observed) -> str:
         given = content = call.content.encode()
+        earlier: bytes | None = None
 
         def change(old: bytes | None) -> bytes:
-            nonlocal content
+            nonlocal earlier, content
             if old and old != given:
                 self._refuse_unseen(path, old, observed)
                 self._refuse_redacted(path, old, call.content)
-            content = in_style_of(old or b"", given)
+            earlier, content = old, in_style_of(old or b"", given)
             return content
 
         with explained("write", path):
             await FileUpdate(path, change, self.paths.workspace, self.paths.spill).run()
         observed.seen = (self._files.wrote(path, content),)
+        observed.diff = self.diff(path, earlier, content)
         kept = "" if content == given else ", keeping its line endings and any BOM"
         return f"Wrote {len(content)} bytes to {self.paths.shown(path)}{kept}."
 
@@ -95,47 +105,3 @@ class Write(PathTool[WriteArguments]):
             f"{refused} has changed, or has content that you have not seen. Use edit, or first read the "
             f"rest of it from offset={line}."
         )
-
-
-class EditArguments(Arguments, frozen=True):
-    path: PathArgument
-    old_text: Annotated[str, about("The exact text to replace, whitespace included", min_length=1)]
-    new_text: str
-    replace_all: Annotated[bool, about("Replace every match")] = False
-
-
-class Edit(PathTool[EditArguments]):
-    name = "edit"
-    description = (
-        "Replace text in a file. old_text must match in exactly one place unless replace_all is set. "
-        "The file's line endings are kept."
-    )
-    arguments = EditArguments
-
-    def __init__(self, context: ToolContext, paths: PathResolver, files: SeenFiles) -> None:
-        super().__init__(context, paths)
-        self._files = files
-
-    def action_for(self, call: EditArguments) -> Action:
-        path = self.paths.to_edit(call.path)
-        if call.old_text == call.new_text:
-            raise ToolError("old_text and new_text are the same, so there is nothing to change.")
-        observed = Observed()
-        return Action(partial(self._edit, path, call, observed), (WriteFile(path),), observed=observed)
-
-    async def _edit(self, path: str, call: EditArguments, observed: Observed) -> str:
-        old, new = call.old_text.encode(), call.new_text.encode()
-        content, count, was_seen = b"", 0, False
-
-        def change(before: bytes | None) -> bytes:
-            nonlocal content, count, was_seen
-            assert before is not None
-            content, count = replaced(before, old, new, everywhere=call.replace_all)
-            was_seen = before == old or self._files.first_unseen(path, before) is None
-            return content
-
-        with explained("edit", path):
-            await FileUpdate(path, change, self.paths.workspace, self.paths.spill, creates=False).run()
-        if was_seen:
-            observed.seen = (self._files.wrote(path, content),)
-        return f"Replaced {count} {'match' if count == 1 else 'matches'} in {self.paths.shown(path)}."

@@ -87,7 +87,7 @@ class Bash(TypedTool[BashArguments]):
         if call.background:
             return await self._start_job(call, sandbox)
         command = await self._launcher.start(call.command, sandbox)
-        observed.output = command.output.take
+        observed.output, observed.recent_output = command.output.take, command.output.recent
         self._launcher.start_spare(sandbox)
         timeout_s = min(call.timeout_s or DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S)
         status = await command.finish(timeout_s)

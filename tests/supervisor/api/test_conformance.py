@@ -19,6 +19,7 @@ from tests.e2e.agent.user import NOW, bash, gate, task, write
 from tests.sidecar_mcp.project import odd, on_sdk, tool
 from tests.support.composio import composio_server
 from tests.support.daemon import eventually, held
+from tests.support.stalled_call import stalled
 from tests.support.trees import commit_all
 
 AGENT = Path(__file__).parents[2] / "harness_host" / "acp" / "sdk_agent.py"
@@ -110,6 +111,20 @@ def use_tools(api, model):
         assert turn.finish().outcome == "success"
     with api.stream("GET", f"{session}/turns/{turn.input_id}/events") as replay:
         assert replay.finish().events == turn.events
+
+
+def show_work_in_progress(api, model):
+    session = api.new_session(permission_mode="full")
+    calls = [bash(f"echo early; {gate('shown')}"), ("todo", {"todos": [{"text": "look"}]})]
+    slow = stalled(write("slow", "line\n" * 100))
+    model.say(Reply(calls=calls), slow)
+    with api.stream("POST", f"{session}/turns", text="go") as turn:
+        turn.until("tool_output")
+        (api.daemon.workspace / "shown").touch()
+        turn.until("tool_input")
+        slow.hold.set()
+        assert turn.finish().outcome == "success"
+    api.call("GET", f"{session}/history")
 
 
 def wait_for_an_answer(api, model):
@@ -266,6 +281,7 @@ def operate(api, workspace):
 
 def test_every_route_and_every_event_fits_the_schema(api, model, workspace, tmp_path):
     use_tools(api, model)
+    show_work_in_progress(api, model)
     wait_for_an_answer(api, model)
     steer_and_cancel(api, model)
     meet_failures(api, model)
