@@ -79,7 +79,7 @@ class AgentRuntime:
 
     def note(self) -> str:
         """What goes ahead of a prompt now."""
-        return compose_note(self.workspace_prompt, self.profile.settings.permission_mode, self.arrived_tools)
+        return compose_note(self.workspace_prompt, self.profile.settings, self.arrived_tools)
 
     def refresh_tools(self) -> None:
         for source in self.agent.tools:

@@ -112,7 +112,7 @@ def _load_sub_agent(parent: AgentRuntime, task: Delegation, input_id: str, depth
     """It has its parent's workspace and rules, the fast model, and only a briefing."""
     profile = narrowed_to_read_only(parent.profile) if task.read_only else parent.profile
     profile = replace(profile, model=profile.fast_model or profile.model)
-    note = compose_note(parent.workspace_prompt, profile.settings.permission_mode)
+    note = compose_note(parent.workspace_prompt, profile.settings)
     context = Context(kept=[UserMessage(input_id, 0, (Text(note), Text(_SUB_AGENT), Text(task.prompt)))])
     config = replace(parent.config, profile=profile, env=dict(parent.tool_context.env))
     load = LoadHarness(config, parent.workspace_prompt, context, dict(parent.load.tool_lists))

@@ -22,6 +22,7 @@ from hotbed.processes.groups import end_descendants, end_detached
 from hotbed.protocol.context import with_note
 from hotbed.protocol.events import (
     CallReport,
+    ContextUse,
     RunCompleted,
     RunFailed,
     RunStarted,
@@ -87,6 +88,10 @@ class BuiltinTurn:
             self._ended_as = _hook_input(terminal)
         self._reporter.timed.usage = budget.first_usage
         self._reporter.report_timing()
+        if isinstance(terminal, RunCompleted) and self._run.stored:
+            terminal.context = ContextUse(
+                self._runtime.conversation.tokens, self._runtime.conversation.window
+            )
         announce_end(self._reporter, terminal, budget.usage, budget.steps)
         await self._runtime.supervisor.channel.drained()
         return isinstance(terminal, RunCompleted) and terminal.status != "cancelled"

@@ -104,6 +104,9 @@ class Session:
     def prewarm(self, *, autostart: bool = True) -> str | None:
         return finish(self._session.prewarm(autostart=autostart))
 
+    def effective_settings(self) -> Document:
+        return finish(self._session.effective_settings())
+
     def keep(self, *, model: str | None = None, max_permission_mode: str | None = None) -> Document:
         return finish(self._session.keep(model=model, max_permission_mode=max_permission_mode))
 
@@ -192,6 +195,9 @@ class Client:
 
     def search(self, words: str, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
         return finish(self._client.search(words, workspace=workspace, limit=limit))
+
+    def effective_settings(self, *, workspace: Folder = ".", **options: Unpack[Options]) -> Document:
+        return finish(self._client.effective_settings(workspace=workspace, **options))
 
     def approvals(self) -> list[Document]:
         return finish(self._client.approvals())

@@ -71,6 +71,11 @@ class AsyncClient:
         found = await self.call("GET", "/v1/sessions" + query(q=words, workspace=folder, limit=limit))
         return list(found["sessions"])
 
+    async def effective_settings(self, *, workspace: Folder = ".", **options: Unpack[Options]) -> Document:
+        """The mode, the model and the rest that a new session in that folder would get."""
+        unnamed = AsyncSession(self._pool, "", self._env, options)
+        return await unnamed._effective_settings(workspace=os.path.abspath(workspace))
+
     async def approvals(self) -> list[Document]:
         """The permission requests and questions that wait for a person, oldest first."""
         return list((await self.call("GET", "/v1/approvals"))["approvals"])

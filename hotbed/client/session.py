@@ -100,6 +100,10 @@ class AsyncSession:
         )
         return primed.get("model")
 
+    async def effective_settings(self) -> Document:
+        """The mode, the model and the rest that its next turn would get."""
+        return await self._effective_settings(session_id=self.id)
+
     async def keep(self, *, model: str | None = None, max_permission_mode: str | None = None) -> Document:
         """Store these for every client's later turns. The limit never widens. Returns what `info` would."""
         change = {"model": model, "max_permission_mode": max_permission_mode}
@@ -196,6 +200,9 @@ class AsyncSession:
         except HotbedError as error:
             if error.type != "session_exists":
                 raise
+
+    async def _effective_settings(self, **place: str) -> Document:
+        return await self._pool.call("POST", "/v1/settings", self._body(dict(place)), repeatable=True)
 
     async def _submit(self, route: str, fields: Document) -> AsyncTurn:
         fields.setdefault("idempotency_key", _new_key())

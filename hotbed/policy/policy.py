@@ -79,7 +79,7 @@ class Policy:
         self._network = NetworkSpec(home.network_socket, session_id) if session_id else None
         self.folders = Folders(
             workspace,
-            writable_roots=settings.writable_roots,
+            writable_roots=settings.further_folders,
             readable_roots=settings.readable_roots,
             hidden=(home.state, home.config),
             caches=home.package_caches,

@@ -59,6 +59,13 @@ class FirstTokenTimes(Struct):
     model: int
 
 
+class ContextUse(Struct):
+    """How many tokens the context holds, of the model's window."""
+
+    tokens: int
+    window: int
+
+
 RuleKind = Literal["host", "read", "write", "tool", "command", "unsandboxed"]
 
 
@@ -327,6 +334,7 @@ class RunCompleted(EventPayload):
     steered_into: str | None = None
     ttft_us: FirstTokenTimes | None = None
     text: str | None = None  # the prompt of a turn that ended while it was still queued
+    context: ContextUse | None = None
 
 
 class RunFailed(EventPayload):

@@ -12,6 +12,9 @@ TOKEN_VARIABLE = "HB_TOKEN"  # a secret, so it is no setting and no config file 
 _LARGEST = 2**53
 _Tries = Annotated[int, Meta(ge=0, le=_LARGEST)]
 _ABOUT_RETRIES = "Further tries after a model request fails. Unset: 4, or over a minute's for a rate limit"
+_EDITOR_ID = Meta(
+    description="Set by `hotbed acp`, for its editor's unsaved buffers", pattern=r"^[0-9a-f]{0,32}$(?!\n)"
+)
 
 
 def narrowed(mode: PermissionMode, limit: PermissionMode | None) -> PermissionMode:
@@ -55,6 +58,7 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     )
     suspend_after_ms: Annotated[int, _count("How long a turn keeps its slot while a client is asked")] = 5000
     writable_roots: Annotated[tuple[str, ...], _paths("Further folders that tools may write to")] = ()
+    additional_directories: Annotated[tuple[str, ...], _paths("The same, and the model is told of them")] = ()
     network_allow: Annotated[tuple[str, ...], _hosts("Hosts that tools may reach without asking")] = ()
     readable_roots: Annotated[tuple[str, ...], _paths("Hidden paths that tools may read after all")] = ()
     pass_env: Annotated[tuple[str, ...], _about("Secret variables that commands get after all")] = ()
@@ -79,6 +83,12 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     mcp_required_wait_ms: Annotated[int, _count("The same for a required server, from the prompt")] = 30_000
     mcp_idle_ms: Annotated[int, _count("An MCP server that no turn needs stops after this", 1)] = 1_800_000
     mcp_inline_bytes: Annotated[int, _count("Past this, MCP tools are defined on demand")] = 32_000
+    editor_id: Annotated[str, _EDITOR_ID] = ""
+
+    @property
+    def further_folders(self) -> tuple[str, ...]:
+        """Those that tools may write to, besides the workspace."""
+        return self.writable_roots + self.additional_directories
 
 
 class DaemonSettings(Struct, frozen=True):

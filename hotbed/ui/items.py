@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from hotbed.protocol.events import CallDiff, FirstTokenTimes, Question, Rule, Todo, TokenCounts
+from hotbed.protocol.events import CallDiff, ContextUse, FirstTokenTimes, Question, Rule, Todo, TokenCounts
 from hotbed.ui.terminal import one_line
 
 _MAIN_ARGUMENTS = ("command", "pattern", "path", "url", "prompt", "question")
@@ -161,3 +161,4 @@ class TurnEnded(Item, kw_only=True):
     unsent: str = ""  # its prompt, if it was cancelled before the model had it
     usage: TokenCounts | None = None
     first_token: FirstTokenTimes | None = None
+    context: ContextUse | None = None

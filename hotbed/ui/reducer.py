@@ -170,6 +170,7 @@ def _ending(payload: events.TerminalPayload) -> items.TurnEnded:
         refused = payload.type == "refused"
         return items.TurnEnded(status="refused" if refused else "failed", message=payload.message)
     ending = items.TurnEnded(status=payload.status, usage=payload.usage, first_token=payload.ttft_us)
+    ending.context = payload.context
     if payload.status == "cancelled":
         ending.message, ending.unsent = "cancelled", payload.text or ""
     elif payload.status == "limit":

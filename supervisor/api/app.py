@@ -16,6 +16,7 @@ from supervisor.api.replies import Handler, explain, reply
 from supervisor.api.route import get
 from supervisor.api.rule_routes import RuleRoutes
 from supervisor.api.session_routes import SessionRoutes
+from supervisor.api.settings_routes import SettingsRoutes
 from supervisor.api.tcp import Admit
 from supervisor.api.turn_routes import TurnRoutes
 from supervisor.api.worktree_routes import WorktreeRoutes
@@ -46,6 +47,7 @@ def build_app(
     routes = [
         *TurnRoutes(daemon).table(),  # first, since the router tries a prefix's routes in order
         *SessionRoutes(daemon).table(),
+        *SettingsRoutes(daemon).table(),
         *RuleRoutes(daemon).table(),
         *CheckpointRoutes(daemon).table(),
         *JobRoutes(daemon).table(),

@@ -17,6 +17,7 @@ from hotbed.settings import harnesses, parsing, providers
 from hotbed.settings.declared import DaemonSettings, PermissionMode, TurnSettings, narrowed
 from hotbed.settings.experiment import Experiment
 from hotbed.settings.home import Home
+from hotbed.settings.profile import Profile
 from hotbed.settings.sources import McpAccess
 from supervisor.mcp.config import Configured, Place, configure
 from supervisor.mcp.sidecar import Sidecar
@@ -120,7 +121,19 @@ class Profiles:
 
     def permission_mode(self, workspace: str, caller: Caller) -> PermissionMode:
         """The one that this caller's turn would have in a new session. Needs no model."""
-        return self._settings_of(caller, self._files(workspace))[0].permission_mode
+        return self.settings_in(workspace, caller).permission_mode
+
+    def settings_in(self, workspace: str, caller: Caller) -> TurnSettings:
+        """Those that this caller's turn would have in a new session, before any model is chosen for it."""
+        return self._settings_of(caller, self._files(workspace))[0]
+
+    async def without_session(self, workspace: str, caller: Caller) -> Profile:
+        """Only the settings and the models of a new session's profile."""
+        files = self._files(workspace)
+        settings, env = self._settings_of(caller, files)
+        if settings.harness != harnesses.BUILT_IN:
+            return Profile(settings)
+        return (await built_in_profile(settings, files.config, env))[0]
 
     def check_model(self, workspace: str, label: str) -> None:
         providers.check_models(TurnSettings(model=label), self._files(workspace).config.providers)

@@ -16,7 +16,7 @@ from hotbed.instructions.front_matter import split_front_matter
 from hotbed.instructions.reader import FILE_LIMIT, decoded
 from hotbed.protocol.frames import WorkspacePrompt
 from hotbed.protocol.records import Content, Text
-from hotbed.settings.declared import PermissionMode
+from hotbed.settings.declared import TurnSettings
 
 _COMMAND = re.compile(r"\s*/(\S+)(.*)", re.DOTALL)
 _ARGUMENTS = "$ARGUMENTS"
@@ -66,10 +66,11 @@ async def ask_git(shell: Shell) -> str:
     return "\n".join([f"Git branch {branch}, latest commits:", *commits])
 
 
-def compose_note(workspace: WorkspacePrompt, mode: PermissionMode, arrived_tools: str = "") -> str:
+def compose_note(workspace: WorkspacePrompt, settings: TurnSettings, arrived_tools: str = "") -> str:
     tools = arrived_tools and f"These tools are ready now, for mcp_describe and mcp_call:\n{arrived_tools}"
     parts = (
-        f"Date: {time.strftime('%Y-%m-%d')}. Permission mode: {mode}.",
+        f"Date: {time.strftime('%Y-%m-%d')}. Permission mode: {settings.permission_mode}.",
+        "\n".join(f"The project also has the folder {path}" for path in settings.additional_directories),
         workspace.git,
         workspace.memory,
         tools,

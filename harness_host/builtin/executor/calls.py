@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from harness_host.builtin.executor.asking import ask_person
 from harness_host.builtin.executor.live_text import LiveText
-from harness_host.builtin.executor.writes import write_request
+from harness_host.builtin.executor.writes import unsaved_text_kept, write_request
 from harness_host.builtin.hooks import HookInput
 from harness_host.builtin.run import AgentRun
 from harness_host.model.images import fitted_content
@@ -180,13 +180,14 @@ class ToolExecutor:
             intent = Intent(draft.key.input_id, draft.key.step, call)
             draft.add(intent)
             self._reporter.record(intent)
-        if action.side_effects:
-            await self._reporter.supervisor.ask(write_request(started, action))
-        progress.observed = action.observed
-        failpoint("harness.tool_running", call.name)
         try:
-            with contextlib.closing(self._live_output(call, action.observed)):
-                content = progress.end(await action.run(), failed=False)
+            async with unsaved_text_kept(self._runtime.tool_context, started, action):
+                if action.side_effects:
+                    await self._reporter.supervisor.ask(write_request(started, action))
+                progress.observed = action.observed
+                failpoint("harness.tool_running", call.name)
+                with contextlib.closing(self._live_output(call, action.observed)):
+                    content = progress.end(await action.run(), failed=False)
         except (ToolError, HotbedError) as error:
             content = progress.end(str(error), failed=True)
         if self._hooks:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from harness_host.tools.base import Action, Observed, ToolContext
+from harness_host.tools.base import Action, Observed, ToolContext, ToolError
 from harness_host.tools.files.change import ChangingTool, Unavailable
 from harness_host.tools.files.descriptors import explained
 from harness_host.tools.files.difference import changed_lines
@@ -39,9 +39,13 @@ class Edit(ChangingTool[EditArguments]):
     def _preview(self, path: str, replacements: list[Replacement]) -> CallDiff | None:
         try:
             old = self.present_content(path)
+            return None if old is None else self.diff(path, old, replaced_in_order(old, replacements)[0])
         except Unavailable:
             return None
-        return None if old is None else self.diff(path, old, replaced_in_order(old, replacements)[0])
+        except ToolError:
+            if self.context.settings.editor_id:  # the text may be in an unsaved buffer
+                return None
+            raise
 
     async def _edit(self, path: str, replacements: list[Replacement], observed: Observed) -> str:
         old, new, count, was_seen = b"", b"", 0, False
@@ -59,4 +63,4 @@ class Edit(ChangingTool[EditArguments]):
             observed.seen = (self._files.wrote(path, new),)
         observed.diff = diff = self.diff(path, old, new)
         done = f"Replaced {count} {'match' if count == 1 else 'matches'} in {self.paths.shown(path)}."
-        return "\n".join(filter(None, (done, diff and changed_lines(diff))))
+        return "\n".join(filter(None, (done, changed_lines(diff) if diff else "")))

@@ -4,9 +4,9 @@ import asyncio
 import base64
 import codecs
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from harness_host.tools.arguments import Arguments, about
 from harness_host.tools.base import Action, Observed, ToolContext, ToolError
@@ -20,6 +20,10 @@ from hotbed.policy.effects import ReadFile
 from hotbed.protocol.records import Content, Image, Text
 from hotbed.sandbox.paths import is_within
 
+if TYPE_CHECKING:
+    from harness_host.tools.files.buffers import Unsaved
+
+_ReadAt = Callable[[int, int], bytes]  # so many bytes, from a position
 _SCAN_BYTES = 1 << 18
 
 
@@ -50,26 +54,41 @@ class Read(PathTool[ReadArguments]):
         return Action(run, (ReadFile(target.path),), side_effects=False, observed=observed)
 
     async def _run(self, target: ReadTarget, call: ReadArguments, observed: Observed) -> Content | str:
-        result = await self._read(target.path, call, observed)
-        if not target.is_similar:
+        path, notes = target.path, []
+        if target.is_similar:
+            notes.append(Text(f"[The exact name is {quoted_names([self.paths.shown(path)])}]"))
+        if unsaved := await self._unsaved(path):
+            notes.append(Text(unsaved.note))
+            result = await self._read(path, unsaved.read_at, len(unsaved.content), call, observed)
+        else:
+            with explained("read", path), opened_file(path) as (descriptor, size):
+                result = await self._read(path, partial(os.pread, descriptor), size, call, observed)
+        if not notes:
             return result
-        note = Text(f"[The exact name is {quoted_names([self.paths.shown(target.path)])}]")
-        return (Text(result), note) if isinstance(result, str) else (*result, note)
+        return (Text(result), *notes) if isinstance(result, str) else (*result, *notes)
 
-    async def _read(self, path: str, call: ReadArguments, observed: Observed) -> Content | str:
+    async def _unsaved(self, path: str) -> "Unsaved | None":
+        if not self.context.settings.editor_id or is_within(path, self.paths.spill):
+            return None
+        from harness_host.tools.files.buffers import unsaved_text
+
+        return await unsaved_text(self.context, path)
+
+    async def _read(
+        self, path: str, read_at: _ReadAt, size: int, call: ReadArguments, observed: Observed
+    ) -> Content | str:
         line, column, start = max(call.offset, 1), max(call.column, 1), 0
-        with explained("read", path), opened_file(path) as (descriptor, size):
-            window = os.pread(descriptor, self._page_bytes + 1, 0)
-            if image_type(window):
-                data = os.pread(descriptor, IMAGE_BYTES + 1, 0)
-                image = _image_block(data)
-                observed.seen = (seen_range(path, data, 0, size),)
-                return Text(f"The image {path}"), image
-            if b"\0" in window and not is_within(path, self.paths.spill):
-                raise ToolError(f"{path} is a binary file of {size} bytes. Inspect it with bash.")
-            if (line, column) != (1, 1):
-                start = await _seek(descriptor, line, column)
-                window = os.pread(descriptor, self._page_bytes + 1, start)
+        window = read_at(self._page_bytes + 1, 0)
+        if image_type(window):
+            data = read_at(IMAGE_BYTES + 1, 0)
+            image = _image_block(data)
+            observed.seen = (seen_range(path, data, 0, size),)
+            return Text(f"The image {path}"), image
+        if b"\0" in window and not is_within(path, self.paths.spill):
+            raise ToolError(f"{path} is a binary file of {size} bytes. Inspect it with bash.")
+        if (line, column) != (1, 1):
+            start = await _seek(read_at, line, column)
+            window = read_at(self._page_bytes + 1, start)
         text, shown = self._page(window, line, column, call.limit) if window else ("[The file is empty.]", 0)
         observed.seen = (seen_range(path, window[:shown], start, size),)
         return text
@@ -101,16 +120,16 @@ def _after_lines(data: bytes, count: int) -> int:
     return len(data) - len(data.split(b"\n", count)[-1])
 
 
-async def _chunks(descriptor: int, position: int) -> AsyncIterator[tuple[int, bytes]]:
-    while chunk := os.pread(descriptor, _SCAN_BYTES, position):
+async def _chunks(read_at: _ReadAt, position: int) -> AsyncIterator[tuple[int, bytes]]:
+    while chunk := read_at(_SCAN_BYTES, position):
         yield position, chunk
         position += len(chunk)
         await asyncio.sleep(0)  # other calls go on, and this one can be cancelled
 
 
-async def _start_of_line(descriptor: int, line: int) -> int:
+async def _start_of_line(read_at: _ReadAt, line: int) -> int:
     passed, unended = 0, False
-    async for position, chunk in _chunks(descriptor, 0):
+    async for position, chunk in _chunks(read_at, 0):
         unended = not chunk.endswith(b"\n")
         ends = chunk.count(b"\n")
         if line <= passed + ends + unended:
@@ -119,9 +138,9 @@ async def _start_of_line(descriptor: int, line: int) -> int:
     raise ToolError(f"offset={line} is past the end: the file has {passed + unended} lines.")
 
 
-async def _seek(descriptor: int, line: int, column: int) -> int:
-    wanted = (start := await _start_of_line(descriptor, line)) + column - 1
-    async for position, chunk in _chunks(descriptor, start):
+async def _seek(read_at: _ReadAt, line: int, column: int) -> int:
+    wanted = (start := await _start_of_line(read_at, line)) + column - 1
+    async for position, chunk in _chunks(read_at, start):
         if b"\n" in chunk[: wanted - position]:
             break
         if wanted < position + len(chunk):

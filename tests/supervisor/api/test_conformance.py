@@ -177,6 +177,7 @@ def meet_failures(api, model):
 def keep_a_session(api, model):
     session = api.new_session()
     api.call("POST", f"{session}/prewarm")
+    api.call("POST", "/v1/settings", session_id=session.rpartition("/")[2])
     with api.stream("GET", f"{session}/events") as events:
         model.say(Reply(calls=[bash("seq 1000")]), "word " * 2000)
         api.turn(session, settings={"fast_model": "openai/fast"})
