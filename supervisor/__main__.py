@@ -1,6 +1,7 @@
 """`hotbed serve`. With `--auto`, a daemon that a client started, which has no terminal to write to."""
 
 import fcntl
+import math
 import os
 import resource
 import sys
@@ -8,12 +9,16 @@ from typing import NoReturn
 
 from hotbed.errors import HotbedError
 from hotbed.processes.heap import long_lived
+from hotbed.processes.programs import command
 from hotbed.settings.home import EXIT_ALREADY_RUNNING, Home
+from supervisor.lifecycle.inheritance import Descriptors, Role, inherited, replace_process
 from supervisor.telemetry.logs import is_journal, with_priority
 
 
-def _lock(home: Home) -> None:
+def _lock(home: Home) -> int:
     """Before the slow imports, so that the losers of a race to start leave at once."""
+    if held := inherited()[Role.LOCK]:
+        return held[0]
     os.makedirs(home.state, 0o700, exist_ok=True)
     os.chmod(home.state, 0o700)
     descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
@@ -21,6 +26,7 @@ def _lock(home: Home) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         _fail(f"A daemon is already running for {home.state}. `hotbed stop` ends it.", EXIT_ALREADY_RUNNING)
+    return descriptor
 
 
 def _allow_many_files() -> None:
@@ -30,7 +36,7 @@ def _allow_many_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def _serve(home: Home, auto_started: bool) -> None:
+def _serve(home: Home, auto_started: bool) -> Descriptors | None:
     with long_lived():
         import structlog
         from msgspec.structs import replace
@@ -46,7 +52,7 @@ def _serve(home: Home, auto_started: bool) -> None:
     os.chdir("/")  # so that it pins no folder, and no child finds modules in one
     stderr = os.dup(sys.stderr.fileno())
 
-    async def run() -> None:
+    async def run() -> Descriptors | None:
         if auto_started:  # its stderr goes to the client, and is only for explaining a failure to start
             os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
         if "--quiet" in sys.argv:
@@ -59,21 +65,21 @@ def _serve(home: Home, auto_started: bool) -> None:
 
         daemon = Daemon(home, settings, usual, startup)
         try:
-            await daemon.run(_signal_grace_s())
+            return await daemon.run(_signal_grace_s())
         except Exception:
             structlog.get_logger().exception("daemon_failed")
             raise
 
     try:
-        new_event_loop().run_until_complete(run())
+        return new_event_loop().run_until_complete(run())
     finally:
         logs.close()
         os.dup2(stderr, sys.stderr.fileno())
 
 
-def _signal_grace_s() -> int | None:
+def _signal_grace_s() -> float:
     if "--launchd" not in sys.argv:
-        return None
+        return math.inf
     from hotbed.install.base import AFTER_GRACE_S
 
     return int(sys.argv[sys.argv.index("--launchd") + 1]) - AFTER_GRACE_S
@@ -91,11 +97,15 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
-    home = Home.from_environment()
+    home, env = Home.from_environment(), dict(os.environ)
     try:
-        _lock(home)
+        lock = _lock(home)
         _allow_many_files()
-        _serve(home, auto_started="--auto" in sys.argv)
+        if (inheritance := _serve(home, auto_started="--auto" in sys.argv)) is not None:
+            if "HB_HOME" in env:  # it may have been relative to the folder that the daemon has left
+                env["HB_HOME"] = env["HB_HOME"].strip() and home.state
+            argv = command("supervisor", *sys.argv[1:])
+            replace_process(argv, env, inheritance | {Role.LOCK: [lock]})
     except HotbedError as error:
         _fail(error.message, 2 if error.type == "bad_setting" else 1)
     except OSError as error:

@@ -1,6 +1,7 @@
-"""The daemon's life: put the parts together, recover, serve, and shut down in order."""
+"""The daemon's life: put the parts together, recover, serve, and stop or restart in order."""
 
 import asyncio
+import math
 import os
 import signal
 
@@ -19,7 +20,9 @@ from supervisor.checkpoints.recovery import recover_checkpoints
 from supervisor.checkpoints.repository import Checkpoints
 from supervisor.doctor.examination import Doctor
 from supervisor.jobs.repository import Jobs
+from supervisor.lifecycle.inheritance import Descriptors
 from supervisor.lifecycle.listener import Listener
+from supervisor.lifecycle.restarting import Restarter
 from supervisor.lifecycle.startup import Startup
 from supervisor.mcp.connections import ServerConnections
 from supervisor.mcp.sidecar import Sidecar
@@ -39,11 +42,13 @@ from supervisor.telemetry.recorder import Recorder
 from supervisor.telemetry.retention import enforce_retention
 from supervisor.turns.connections import SessionConnections
 from supervisor.turns.context import TurnDependencies
+from supervisor.turns.drain import Drain
 from supervisor.turns.prefill import Prefiller
 from supervisor.turns.queue import Queue
 from supervisor.worktrees.repository import Worktrees
 
 log = structlog.get_logger()
+_FINISH_AFTER_SIGNAL_S = 10.0  # a signal may be part of a restart, which should not wait for a long turn
 
 
 class Daemon:
@@ -82,10 +87,16 @@ class Daemon:
         own_ports = {sock.getsockname()[1] for sock in startup.sockets.tcp}
         self._network = NetworkServer(home.network_socket, self._connections_of, own_ports)
         self._stopping = asyncio.Event()
-        self._forced: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._drain: Drain | None = None
+        self._notifier = startup.notifier
+        self._restarter = Restarter(home, self._children.reaper, self._restart)
+        self._children.on_other_build = self._restarter.on_other_build
 
-    async def run(self, signal_grace_s: float | None = None) -> None:
-        """`signal_grace_s` caps the drain after a signal, for a manager that will not wait longer."""
+    async def run(self, signal_grace_s: float = math.inf) -> Descriptors | None:
+        """Returns what the next daemon inherits, if this one is to restart.
+
+        `signal_grace_s` caps the drain after a signal, for a manager that will not wait longer.
+        """
         state = self._state
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._on_signal, signal_grace_s)
@@ -101,8 +112,9 @@ class Daemon:
             log.error("turns_cannot_run", type=error.type, detail=error.message)
         recovery = asyncio.create_task(state.recovery.retry_until_done())
         doctor = Doctor(self._home, state, self._children)
-        await self._listener.open(
-            build_app(state, self._status, doctor, self.stop, self._listener.admit, self._listener.reload)
+        listener, restart = self._listener, self._restarter.restart
+        await listener.open(
+            build_app(state, self._status, doctor, self.stop, restart, listener.admit, listener.reload)
         )
         heartbeat = state.settings.status_file and asyncio.create_task(
             self._status.keep_in_file(state.settings.status_file)
@@ -115,10 +127,12 @@ class Daemon:
         log.info("started", pid=os.getpid(), socket=self._home.socket, build=build_id())
         await self._stopping.wait()
         recovery.cancel()
-        self._listener.announce_stop()
-        await self._drain()
+        assert self._drain is not None
+        await self._drain.run()
+        state.pool.close()
         await state.feed.end_streams()
-        await self._listener.close()
+        restarts = not state.queue.stopped
+        inheritance = await listener.close(restarts=restarts)
         if heartbeat:
             heartbeat.cancel()
         retention.cancel()
@@ -129,23 +143,41 @@ class Daemon:
         await state.feed.close()
         await state.database.close()
         log.info("stopped")
+        if restarts and not state.queue.stopped:
+            return inheritance
+        self._notifier.store(inheritance)
+        return None
 
-    def stop(self, force: bool) -> None:
-        self._state.queue.stopped = True
-        self._stopping.set()
-        if force and not self._forced.done():
-            self._forced.set_result(None)
+    def stop(self, force: bool, limit_s: float = math.inf, finish_s: float = math.inf) -> None:
+        queue = self._state.queue
+        if not queue.stopped:
+            queue.stopped = True
+            self._listener.announce_stop()
+            log.info("stopping", running=len(queue.running), waiting=queue.waiting)
+        drain = self._begin_drain(finish_s)
+        drain.end_within(limit_s)
+        if force:
+            drain.interrupt()
 
-    def _on_signal(self, grace_s: float | None) -> None:
-        self.stop(force=self._stopping.is_set())
-        if grace_s is not None:
-            asyncio.get_running_loop().call_later(grace_s, self.stop, True)
+    def _restart(self, force: bool) -> None:
+        queue = self._state.queue
+        if queue.stopped:
+            raise HotbedError("shutting_down", "The daemon is shutting down.")
+        log.info("restarting", running=len(queue.running), waiting=queue.waiting)
+        drain = self._begin_drain(0)
+        if force:
+            drain.hurry()
 
-    async def _drain(self) -> None:
-        state = self._state
-        state.pool.close()
-        log.info("stopping", running=len(state.queue.running), waiting=state.queue.waiting)
-        await state.turns.drain(state.settings.harness_in_process_grace_ms / 1000, self._forced)
+    def _on_signal(self, limit_s: float) -> None:
+        self.stop(self._state.queue.stopped, limit_s, _FINISH_AFTER_SIGNAL_S)
+
+    def _begin_drain(self, finish_s: float) -> Drain:
+        if self._drain is None:
+            state = self._state
+            grace_s = state.settings.harness_in_process_grace_ms / 1000
+            self._drain = Drain(state.turns, state.queue, grace_s, min(finish_s, grace_s / 2))
+            self._stopping.set()
+        return self._drain
 
     async def _connections_of(self, session_id: str) -> SessionConnections | ServerConnections:
         state = self._state

@@ -16,7 +16,7 @@ from hotbed.protocol.events import CallReport, Steered
 from hotbed.protocol.frames import Steer
 from hotbed.protocol.records import Content, ResumePoint, StepKey, Text, UserMessage, Withdrawal, text_of
 
-BROKEN_OFF = Failure("model_error", "The reply was broken off for a restart.", True, 0)
+BROKEN_OFF = Failure("stream_interrupted", "The reply was broken off for a restart.", True, 0)
 
 
 class AgentRun:

@@ -33,6 +33,7 @@ _COMMANDS = {
     "serve": "daemon",
     "status": "daemon",
     "reload": "daemon",
+    "restart": "daemon",
     "stop": "daemon",
     "logs": "daemon",
     "doctor": "doctor",

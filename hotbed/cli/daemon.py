@@ -1,7 +1,8 @@
-"""`hotbed serve`, `status`, `reload`, `stop` and `logs`."""
+"""`hotbed serve`, `status`, `reload`, `restart`, `stop` and `logs`."""
 
 import contextlib
 import json
+import math
 import os
 import sys
 import time
@@ -15,21 +16,25 @@ from hotbed.client.blocking import Client
 from hotbed.client.builds import OtherBuildWarning
 from hotbed.client.connection import NoDaemon, request_once
 from hotbed.client.replies import read_reply
+from hotbed.errors import HotbedError
 from hotbed.install.base import Service
 from hotbed.install.control import installed
-from hotbed.processes.programs import command
+from hotbed.processes.programs import build_id, command
 from hotbed.protocol.replies import Reloaded
 from hotbed.protocol.status import DaemonStatus, QueueStatus
 from hotbed.settings.home import Home
 
-_POLL_S = 0.2
+_POLL_S, _RESTART_POLL_S = 0.2, 0.05
+_EXPLAIN_AFTER_S = 3.0
 
 
 class _Stopping(Struct):
-    """No more of the status than is needed, so that a daemon of any version can be stopped."""
+    """No more of the status than is needed, so that a daemon of any version can be stopped or restarted."""
 
     pid: int
     queue: QueueStatus
+    started_at: str
+    build: str
 
 
 @click.command()
@@ -81,9 +86,43 @@ def reload() -> None:
 
 
 @click.command()
+@click.option("--force", is_flag=True, help="Interrupt the turns whose calls do not end within a second.")
+def restart(force: bool) -> None:
+    """Replace the daemon with the version that is installed now. Turns go on, and no prompt is refused."""
+    warnings.simplefilter("ignore", OtherBuildWarning)  # its advice is to do this
+    client = Client(autostart=False)
+    try:
+        before = now = read_reply(client.call("POST", "/v1/restart", {"force": force}), _Stopping)
+    except NoDaemon:
+        click.echo("No daemon is running.", err=True)
+        return
+    except HotbedError as error:
+        if error.type != "not_found":
+            raise
+        advice = "Run `hotbed service install` for a service, or else `hotbed stop`."
+        raise click.ClickException(f"The running daemon is too old to restart itself. {advice}") from None
+    explain_at = time.monotonic() + _EXPLAIN_AFTER_S
+    while now.started_at == before.started_at:
+        time.sleep(_RESTART_POLL_S)
+        if time.monotonic() > explain_at:
+            explain_at = math.inf
+            click.echo(
+                "Waiting for running steps to end. `hotbed restart --force` interrupts them.", err=True
+            )
+        try:
+            with contextlib.suppress(ConnectionError):
+                now = read_reply(client.call("GET", "/v1/status"), _Stopping)
+        except NoDaemon:
+            raise click.ClickException("The daemon has stopped instead. See `hotbed logs`.") from None
+    click.echo(f"Restarted as {now.build}.", err=True)
+    if now.build != build_id():
+        click.echo(f"warning: This command is {build_id()}, from another installation.", err=True)
+
+
+@click.command()
 @click.option("--force", is_flag=True, help="Interrupt running turns instead of waiting for them.")
 def stop(force: bool) -> None:
-    """Stop the daemon, once its running turns have finished."""
+    """Stop the daemon, once its running turns have finished or are left to the next one."""
     service = installed(Home.from_environment())
     drained = service is not None and not service.waits_for_drain and stop_daemon(force)
     stopped = [drained, service is not None and _stop_service(service, force), stop_daemon(force)]

@@ -11,7 +11,7 @@ from hotbed.processes.programs import command
 from hotbed.settings.home import EXIT_ALREADY_RUNNING, Home
 
 START_LIMIT_S = 300.0  # the last daemon may still be draining, or this one rebuilding its index
-_POLL_S, _TRY_AGAIN_S = 0.002, 1.0
+_POLL_S, _TRY_AGAIN_S = 0.002, 0.25
 
 
 def start_daemon(

@@ -21,6 +21,7 @@ def check_build(build: str) -> None:
     if build != build_id().lower():
         message = (
             f"The daemon is version {build!r}, and this client is {build_id()!r}. "
-            "`hotbed service install` restarts a service on this version, and `hotbed stop` ends any other daemon."
+            "After an upgrade in place, run `hotbed restart`. Otherwise `hotbed service install` moves a service "
+            "to this version, and `hotbed stop` ends any other daemon."
         )
         warnings.warn(message, OtherBuildWarning, stacklevel=1)

@@ -71,6 +71,11 @@ class DaemonConnection:
         """Of the last reply. Both are in lower case."""
         return self._head.partition(b"\r\n%b:" % name)[2].partition(b"\r\n")[0].strip()
 
+    @property
+    def is_stopping(self) -> bool:
+        """Whether the last reply came from a daemon that may leave its turns to the next one."""
+        return bool(self.header(b"hotbed-stopping"))
+
     async def read_some(self) -> bytes:
         """The body's next piece, or nothing at its end."""
         if self._length is not None:

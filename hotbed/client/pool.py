@@ -50,11 +50,19 @@ class ConnectionPool:
         except ConnectionError:
             if not (start and self._autostart and repeatable):
                 raise
-        from hotbed.client.autostart import start_daemon
-
-        self.close()
-        await self.waiting.run(lambda: start_daemon(lambda: is_up(self.home), self.home, self._daemon_env))
+        await self.start_daemon()
         return await self._exchange(message)
+
+    async def start_daemon(self) -> bool:
+        """Once any that is stopping has gone. False if this client starts none."""
+        if self._autostart:
+            from hotbed.client.autostart import start_daemon
+
+            self.close()
+            await self.waiting.run(
+                lambda: start_daemon(lambda: is_up(self.home), self.home, self._daemon_env)
+            )
+        return self._autostart
 
     def keep(self, connection: DaemonConnection) -> None:
         """Its reply must have been read to the end."""

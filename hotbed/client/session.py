@@ -8,7 +8,15 @@ from typing import Literal, TypedDict, Unpack
 from hotbed.client.connection import Document, encoded, request
 from hotbed.client.pool import ConnectionPool
 from hotbed.client.requests import caller, query, session_path
-from hotbed.client.turn import STREAM, AsyncTurn, Decision, OnPermission, Remember, send_answer
+from hotbed.client.turn import (
+    STREAM,
+    AsyncTurn,
+    Decision,
+    OnPermission,
+    Remember,
+    bring_credentials,
+    send_answer,
+)
 from hotbed.errors import HotbedError
 
 _PAGE = 500
@@ -61,8 +69,15 @@ class AsyncSession:
     async def submit(self, text: str, *, images: Sequence[bytes] = ()) -> str:
         """Start a turn, or queue it, without following it. Returns its input_id once the prompt is on disk."""
         body = self._body(_prompt(text, images) | {"can_answer": False, "idempotency_key": _new_key()})
-        accepted = await self._pool.call("POST", session_path(self.id, "turns"), body, repeatable=True)
-        return str(accepted["input_id"])
+        connection = await self._pool.open(
+            request("POST", session_path(self.id, "turns"), body), repeatable=True
+        )
+        input_id = str(json.loads(await connection.read_rest())["input_id"])
+        is_left_over = connection.is_stopping
+        self._pool.keep(connection)
+        if is_left_over and await self._pool.start_daemon():
+            await bring_credentials(self._pool, self.id, input_id, self._keys, start=True)
+        return input_id
 
     async def answer(
         self, request_id: str, *, allow: bool, remember: Remember | None = None, message: str | None = None

@@ -69,6 +69,18 @@ async def send_answer(
     await pool.call("POST", target, encoded(given | keys), start=start)
 
 
+async def bring_credentials(
+    pool: ConnectionPool, session_id: str, input_id: str, keys: Document, *, start: bool
+) -> None:
+    """For a turn that another daemon may have taken over."""
+    target = session_path(session_id, "turns", input_id, "credentials")
+    try:
+        await pool.call("POST", target, encoded(keys), start=start, repeatable=True)
+    except HotbedError as error:
+        if error.type not in ("not_found", "forbidden"):  # an older daemon, or a token that may only read
+            raise
+
+
 class AsyncTurn:
     """An iterator over the turn's events, up to its terminal one. Leaving early does not cancel the turn."""
 
@@ -90,6 +102,8 @@ class AsyncTurn:
         self._submission = self._partial = b""
         self._arrived: deque[bytes] = deque()  # parsed one by one, so that none waits for those behind it
         self._sequence = 0
+        self._was_cut_off = False  # by the daemon
+        self._needs_next_daemon = False  # a stopping one has taken its prompt, or handed it over
         self._unanswered: Document | None = None
         self._asked: set[str] = set()
         self._said: list[str] = []
@@ -156,6 +170,7 @@ class AsyncTurn:
         self._submission, self.input_id = submission, input_id
         with contextlib.suppress(ConnectionError):  # its idempotency key makes it safe to send again
             self._connection = await self._pool.open(self._request(), repeatable=True)
+            self._needs_next_daemon = bool(submission) and self._connection.is_stopping
         if not input_id:
             await self._receive()
             self.input_id, self._submission = _decode(self._arrived[0].decode())[0]["input_id"], b""
@@ -183,21 +198,28 @@ class AsyncTurn:
                 self._arrived.extend([line[6:] for line in lines if line.startswith(b"data: ")])
             else:
                 self.close()
+                self._was_cut_off = True
                 await self._pool.waiting.sleep(_RETRY_S)
 
     async def _reopen(self) -> DaemonConnection:
-        """Waits for a service manager to restart the daemon, but starts none: someone may have stopped it."""
+        """Waits for the daemon to come back. Someone may have stopped it, so only a turn that it left starts one."""
         deadline = time.monotonic() + RESUME_LIMIT_S
         while time.monotonic() < deadline:
             try:
-                return await self._pool.open(self._request(), start=False)
+                if self._was_cut_off and self.input_id:
+                    start = self._needs_next_daemon
+                    await bring_credentials(
+                        self._pool, self.session_id, self.input_id, self._keys, start=start
+                    )
+                    self._was_cut_off = False
+                return await self._pool.open(self._request(), start=self._needs_next_daemon)
             except (HotbedError, ConnectionError) as error:
                 if isinstance(error, HotbedError) and error.type not in ABSENT:
                     raise
             await self._pool.waiting.sleep(_RETRY_S)
         raise HotbedError(
             "daemon_lost",
-            "The daemon went away. When it next starts, it runs this turn if it was still queued, "
+            "The daemon went away. When it next starts, it runs this turn if it was queued or handed over, "
             "keeps it in `hotbed inbox` if it waits for a person, and otherwise closes it as interrupted.",
         )
 
@@ -207,6 +229,8 @@ class AsyncTurn:
         elif event.event_type == "permission_request" and event.payload["request_id"] not in self._asked:
             self._asked.add(event.payload["request_id"])  # after a crash, one may be announced again
             self._unanswered = event.payload
+        elif event.event_type in ("run_claimed", "run_suspended", "run_resumed"):
+            self._needs_next_daemon = event.payload.get("reason") == "handover"
         elif event.event_type in _TERMINAL:
             self.terminal, connection, self._connection = event, self._connection, None
             if connection:

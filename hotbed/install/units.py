@@ -31,6 +31,8 @@ WatchdogSignal=SIGKILL
 # SIGTERM goes to the supervisor alone, which lets turns and compactions finish.
 KillMode=mixed
 TimeoutStopSec={stop_timeout_s}
+# During a restart, systemd holds the daemon's sockets and what its callers brought.
+FileDescriptorStoreMax=4096
 # A runner or a tool that runs out of memory costs one turn, not the daemon.
 OOMPolicy=continue
 

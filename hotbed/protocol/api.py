@@ -130,6 +130,13 @@ class Integrate(Caller, kw_only=True):
     toolkit: Annotated[str, Meta(pattern=r"^[a-z0-9_-]{0,100}$(?!\n)")] = ""
 
 
+class Credentials(Body):
+    """What a turn was sent with, for a daemon that has started since."""
+
+    env: dict[str, str] | None = None
+    mcp_servers: dict[str, dict[str, Any]] = {}
+
+
 class Shutdown(Body):
     force: bool = False
 

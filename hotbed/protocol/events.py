@@ -143,13 +143,14 @@ class RunStarted(EventPayload):
 
 
 class RunSuspended(EventPayload):
-    """The turn goes on waiting for a person, and has given up its runner."""
+    """The turn has given up its runner. It waits for a person, or after a `handover` for the next daemon."""
 
     event_type = "run_suspended"
+    reason: Literal["handover"] | None = None
 
 
 class RunResumed(EventPayload):
-    """The turn's requests are answered, and it goes on in a new runner."""
+    """A suspended turn goes on in a new runner."""
 
     event_type = "run_resumed"
     runner_pid: int

@@ -123,6 +123,12 @@ class TurnAccepted(Struct):
     input_id: str
 
 
+class CredentialsTaken(Struct):
+    """`taken` is false for a turn that has no use for them."""
+
+    taken: bool
+
+
 class CancelOutcome(Struct):
     """`cancelled` is false if there was nothing to end."""
 

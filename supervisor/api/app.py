@@ -1,6 +1,6 @@
 """The routes, and what every request passes through."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
@@ -30,6 +30,7 @@ def build_app(
     status: Status,
     doctor: Doctor,
     stop: Callable[[bool], None],
+    restart: Callable[[bool], Awaitable[None]],
     admit: Admit,
     reload: Callable[[], list[str]],
 ) -> web.Application:
@@ -55,7 +56,7 @@ def build_app(
         *FeedRoutes(daemon).table(),
         *WorktreeRoutes(daemon).table(),
         *McpRoutes(daemon).table(),
-        *DaemonRoutes(daemon, status, doctor, stop, reload).table(),
+        *DaemonRoutes(daemon, status, doctor, stop, restart, reload).table(),
         get("/openapi.json", show_schema, "This document"),
     ]
     app = web.Application(middlewares=[guard], client_max_size=api.BODY_LIMIT + 1)

@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from aiohttp import web
@@ -29,10 +29,11 @@ class DaemonRoutes:
         status: Status,
         doctor: Doctor,
         stop: Callable[[bool], None],
+        restart: Callable[[bool], Awaitable[None]],
         reload: Callable[[], list[str]],
     ) -> None:
         self._daemon, self._status, self._doctor = daemon, status, doctor
-        self._stop, self._reload = stop, reload
+        self._stop, self._restart, self._reload = stop, restart, reload
 
     def table(self) -> list[Route]:
         return [
@@ -42,6 +43,7 @@ class DaemonRoutes:
             post("/v1/doctor", self.examine, "Check the set-up", body=Examine),
             post("/v1/reload", self.reload, "Read the config and keys again"),
             post("/v1/shutdown", self.shutdown, "Stop the daemon", body=api.Shutdown, status=202),
+            post("/v1/restart", self.restart, "Restart the daemon", body=api.Shutdown, status=202),
             get("/healthz", self.health, "Whether a turn would start at once"),
         ]
 
@@ -60,6 +62,10 @@ class DaemonRoutes:
         document = self._status.document()
         self._stop(body.force)
         return document
+
+    async def restart(self, request: web.Request) -> DaemonStatus:
+        await self._restart((await read_body(request, api.Shutdown)).force)
+        return self._status.document()
 
     async def reload(self, _: web.Request) -> replies.Reloaded:
         return replies.Reloaded(self._reload())

@@ -41,6 +41,7 @@ _STATUS = {
     "unmerged_work": 409,
     "merge_conflict": 409,
     "git_failed": 409,
+    "restart_refused": 409,
     "position_expired": 410,
     "too_large": 413,
     "queue_full": 429,

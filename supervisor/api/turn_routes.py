@@ -34,6 +34,12 @@ class TurnRoutes:
             submit(f"{SESSION}/compact", self.compact, "Compact a session", body=api.Compact),
             follow(f"{SESSION}/turns/{{input_id}}/events", self.turn_events, "Follow a turn"),
             follow(f"{SESSION}/events", self.session_events, "Follow a session"),
+            post(
+                f"{SESSION}/turns/{{input_id}}/credentials",
+                self.bring_credentials,
+                "Bring a turn's keys again",
+                body=api.Credentials,
+            ),
             post(f"{SESSION}/cancel", self.cancel, "Cancel a turn", body=api.CancelTurn),
             post(
                 f"{SESSION}/permissions/{{request_id}}",
@@ -60,6 +66,15 @@ class TurnRoutes:
         received_ns = monotonic_ns()
         body = api.NewTurn(text="", **asdict(await read_body(request, api.Compact)))
         return await self._take(request, body, self._intake.compaction, received_ns)
+
+    async def bring_credentials(self, request: web.Request) -> replies.CredentialsTaken:
+        body, session = await read_body(request, api.Credentials), await self._session(request)
+        turn = self._turns.find(session, well_formed(request.match_info["input_id"]))
+        earlier = turn.starter.earlier_caller if isinstance(turn, LiveTurn) else None
+        if earlier is None or earlier.known is not None:
+            return replies.CredentialsTaken(False)
+        earlier.bring(api.Caller(env=body.env, mcp_servers=body.mcp_servers))
+        return replies.CredentialsTaken(True)
 
     async def cancel(self, request: web.Request) -> replies.CancelOutcome:
         body = await read_body(request, api.CancelTurn)

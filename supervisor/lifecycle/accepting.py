@@ -47,15 +47,24 @@ class Acceptor:
         listener.listen(_BACKLOG)
         self._resume()
 
-    async def close(self) -> None:
+    def adopt(self, connection: socket.socket) -> None:
+        """One that the last daemon accepted."""
+        self._start(self._serve(connection))
+
+    async def stop(self) -> None:
+        """The listener stays open, and clients wait in it."""
         self._closed = True
         self._loop.remove_reader(self._listener.fileno())
+        await asyncio.gather(*self._tasks)
+        self._spare.close()
+
+    async def close(self) -> None:
+        await self.stop()
         with contextlib.suppress(OSError):
             for _ in range(_BACKLOG):  # closing a listener would reset these
                 self._start(self._serve(self._listener.accept()[0]))
         await asyncio.gather(*self._tasks)
         self._listener.close()
-        self._spare.close()
 
     def _resume(self) -> None:
         if not self._closed:

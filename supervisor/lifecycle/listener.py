@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import signal
-import weakref
 
+import msgspec
 import structlog
 from aiohttp import web
 
@@ -13,16 +13,17 @@ from hotbed.settings.home import Home
 from supervisor.api.peers import PeerCheck
 from supervisor.api.tcp import TcpCheck
 from supervisor.lifecycle.accepting import Acceptor
+from supervisor.lifecycle.connections import Connections
+from supervisor.lifecycle.inheritance import Descriptors, Role, in_memory, take_content, take_sockets
 from supervisor.lifecycle.notify import Notifier
 from supervisor.lifecycle.reloading import Reloader
 from supervisor.lifecycle.sockets import Sockets
 from supervisor.state import DaemonState
+from supervisor.turns.earlier_caller import InheritedCaller
 from supervisor.turns.process_limit import process_limit_problem
 
 log = structlog.get_logger()
 _AFTER_GRACE_MS = 15_000
-_LAST_CALL_S = 1.0  # for a client that has connected to send its request
-_POLL_S = 0.01
 
 
 class Listener:
@@ -33,16 +34,19 @@ class Listener:
         self.admit = tcp.beside(peers) if tcp else peers
         self._reloader = Reloader(home, daemon, tcp, notifier)
         self.reload = self._reloader.reload
-        self._answered = weakref.WeakSet[asyncio.Transport]()
+        self._connections = Connections(lambda: daemon.queue.stopped)
+        self._inherit_callers()
         self._reloader.load_keys()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._on_hangup)
 
     async def open(self, app: web.Application) -> None:
-        app.on_response_prepare.append(self._note_answered)
+        self._connections.watch(app)
         self._server = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
         await self._server.setup()
         assert self._server.server is not None
         self._acceptors = [Acceptor(listener, self._server.server) for listener in self._sockets.open()]
+        for connection in take_sockets(Role.CONNECTION):
+            self._acceptors[0].adopt(connection)
         for host, port, *_ in (sock.getsockname() for sock in self._sockets.tcp):
             log.info("listening", host=host, port=port)
         self._notifier.begin(lambda: self._daemon.pool.warm, process_limit_problem)
@@ -50,25 +54,36 @@ class Listener:
     def announce_stop(self) -> None:
         self._notifier.stopping(self._daemon.settings.harness_in_process_grace_ms + _AFTER_GRACE_MS)
 
-    async def close(self) -> None:
-        self._sockets.unlink()
+    async def close(self, *, restarts: bool) -> Descriptors:
+        """Returns what the next daemon may inherit. If this one `restarts` itself, or systemd may, that stays open."""
+        passes_on, turns = restarts or self._notifier.has_store, self._daemon.turns
+        if not passes_on:
+            self._sockets.unlink()
         for acceptor in self._acceptors:
-            await acceptor.close()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_CALL_S):
-                while self._awaits_a_request():
-                    await asyncio.sleep(_POLL_S)
-        await self._server.cleanup()
-
-    async def _note_answered(self, request: web.Request, _: web.StreamResponse) -> None:
-        if request.transport is not None:
-            self._answered.add(request.transport)
-
-    def _awaits_a_request(self) -> bool:
-        """Whether a client has had no answer yet. aiohttp would drop its connection as idle."""
+            await (acceptor.stop() if passes_on else acceptor.close())
         assert self._server.server is not None
-        transports = (connection.transport for connection in self._server.server.connections)
-        return any(transport is not None and transport not in self._answered for transport in transports)
+        callers = turns.to_inherit()  # while their clients are still there
+        idle = await self._connections.close(self._server.server, turns.prompts_stored, passes_on=passes_on)
+        await self._server.cleanup()
+        await turns.at_rest()
+        if not passes_on:
+            return {}
+        descriptors = {Role.CONNECTION: idle}
+        try:
+            descriptors |= self._sockets.to_inherit()
+            descriptors[Role.CALLERS] = [in_memory(msgspec.json.encode(turns.to_inherit() | callers))]
+        except OSError as error:  # the next daemon then starts as after a stop
+            log.error("not_passed_on", error=str(error))
+        return descriptors
+
+    def _inherit_callers(self) -> None:
+        if content := take_content(Role.CALLERS):
+            try:
+                self._daemon.recovery.inherited = msgspec.json.decode(
+                    content, type=dict[str, InheritedCaller]
+                )
+            except msgspec.DecodeError as error:
+                log.error("not_inherited", error=str(error))
 
     def _on_hangup(self) -> None:
         with contextlib.suppress(HotbedError):  # it has been logged, and a signal has nobody to answer

@@ -1,4 +1,4 @@
-"""The sockets that the API is served on: the daemon's own, or those that systemd passed in."""
+"""The sockets that the API is served on: the daemon's own, the last daemon's, or those of systemd's socket unit."""
 
 import contextlib
 import errno
@@ -12,22 +12,15 @@ from hotbed.errors import HotbedError
 from hotbed.processes.unix_socket import at_short_path
 from hotbed.settings.home import Home
 from supervisor.lifecycle.accepting import refuse_next
+from supervisor.lifecycle.inheritance import Descriptors, Role, in_memory, take_content, take_sockets
 
-_FIRST_PASSED = 3
 _REFUSALS = 256  # so that a client that keeps trying cannot hold up the exit
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]+)):([0-9]{1,5})")
 
 
 @functools.cache
 def take_passed() -> list[socket.socket]:
-    """Call it before any child starts."""
-    pid, count, _ = (os.environ.pop(f"LISTEN_{name}", "") for name in ("PID", "FDS", "FDNAMES"))
-    if pid != str(os.getpid()) or not count.isdecimal():
-        return []
-    passed = [socket.socket(fileno=_FIRST_PASSED + index) for index in range(int(count))]
-    for sock in passed:
-        sock.set_inheritable(False)
-    return passed
+    return take_sockets(Role.ACTIVATED)
 
 
 def refuse_waiting(error: HotbedError) -> None:
@@ -53,7 +46,8 @@ class Sockets:
     def __init__(self, home: Home, listen: str) -> None:
         passed = take_passed()
         self._path = home.socket
-        self._owns_path = False
+        self._owns_path, self._listen = False, listen
+        self._own_unix, self._own_tcp = take_sockets(Role.UNIX), take_sockets(Role.TCP)
         self._passed_unix = [sock for sock in passed if sock.family == socket.AF_UNIX]
         for name in (os.fsdecode(sock.getsockname()) for sock in self._passed_unix):
             if "\0" in name or os.path.realpath(name) != os.path.realpath(self._path):
@@ -61,15 +55,26 @@ class Sockets:
                     "bad_setting", f"The socket unit listens on {name!r}, and not on {self._path}."
                 )
         self.tcp = [sock for sock in passed if sock.family != socket.AF_UNIX]
+        if take_content(Role.ADDRESS).decode() != listen or self.tcp:
+            _close(self._own_tcp)
         if listen and not self.tcp:
-            self.tcp = [_bind_tcp(listen)]
+            self.tcp = self._own_tcp = self._own_tcp or [_bind_tcp(listen)]
 
     def open(self) -> list[socket.socket]:
         # A `hotbed serve` that ran beside the socket unit has taken the path away from systemd's socket.
-        self._owns_path = not (self._passed_unix and _answers(self._path))
-        own = [self._bind_unix()] if self._owns_path else []
+        is_served = bool(self._passed_unix or self._own_unix) and _answers(self._path)
+        self._owns_path = bool(self._own_unix) or not is_served
+        if not is_served:
+            _close(self._own_unix)
+            self._own_unix = [self._bind_unix()]
         os.chmod(self._path, 0o600)
-        return [*own, *self._passed_unix, *self.tcp]
+        return [*self._own_unix, *self._passed_unix, *self.tcp]
+
+    def to_inherit(self) -> Descriptors:
+        """Raises OSError."""
+        sockets = {Role.ACTIVATED: take_passed(), Role.UNIX: self._own_unix, Role.TCP: self._own_tcp}
+        descriptors = {role: [sock.fileno() for sock in each] for role, each in sockets.items()}
+        return descriptors | {Role.ADDRESS: [in_memory(self._listen.encode())]}
 
     def unlink(self) -> None:
         """systemd's socket stays, for clients to wait on until the next daemon."""
@@ -82,6 +87,11 @@ class Sockets:
         listener = socket.socket(socket.AF_UNIX)
         at_short_path(self._path, listener.bind)
         return listener
+
+
+def _close(listeners: list[socket.socket]) -> None:
+    while listeners:
+        listeners.pop().close()
 
 
 def _bind_tcp(listen: str) -> socket.socket:

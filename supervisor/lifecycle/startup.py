@@ -18,7 +18,9 @@ class Startup:
         self, home: Home, settings: DaemonSettings, usual: TurnSettings, *, auto_started: bool
     ) -> None:
         # First: they take systemd's variables out of the environment that children get.
-        self.sockets, self.notifier = Sockets(home, settings.listen), Notifier(heeded=not auto_started)
+        self.notifier = Notifier(heeded=not auto_started)
+        self.notifier.empty_store()
+        self.sockets = Sockets(home, settings.listen)
         self.environments = Environments(auto_started=auto_started)
         self.children = Children(ProcessRegistry(home.processes), self.environments.for_children(home))
         self.children.registry.open()

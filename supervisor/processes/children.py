@@ -1,16 +1,18 @@
 """The supervisor's own children: how they start, where their stray output goes, and their orphans."""
 
+import asyncio
 import contextlib
 import os
 import socket
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from hotbed.processes.child import ChildProcess
 from hotbed.processes.groups import LINEAGE
 from hotbed.processes.programs import build_id, command
 from hotbed.processes.reaper import Reaper, adopt_orphans
+from hotbed.protocol.frames import EXIT_OTHER_BUILD
 from supervisor.processes.registry import ProcessRegistry
 from supervisor.processes.stray_output import StrayOutput
 from supervisor.processes.sweeper import Sweeper
@@ -24,6 +26,8 @@ class Children:
         self.sweeper = Sweeper(registry, self.reaper)
         self._env = env | {LINEAGE: registry.lineage}
         self.output = StrayOutput()
+        # Resolves to whether a daemon of the child's build takes over.
+        self.on_other_build: Callable[[], asyncio.Future[bool]] | None = None
 
     def start(self, module: str, *arguments: object, descriptors: Sequence[int]) -> ChildProcess:
         child = self.reaper.start(
@@ -34,11 +38,16 @@ class Children:
             stdout=self.output.sink.fileno(),
             stderr=self.output.sink.fileno(),
         )
+        child.exited.add_done_callback(self._check_build)
         return self._register(child)
 
     def adopt(self, pid: int) -> ChildProcess:
         """One that the fork server started. Its exit comes through `Reaper.report`."""
         return self._register(ChildProcess(pid, self.reaper.watch(pid)))
+
+    def _check_build(self, exited: asyncio.Future[int]) -> None:
+        if exited.result() == EXIT_OTHER_BUILD and self.on_other_build:
+            self.on_other_build()
 
     def _register(self, child: ChildProcess) -> ChildProcess:
         self.registry.add(child.pid, owner=self)

@@ -66,6 +66,10 @@ class Runner:
             self._process.kill()  # its group holds a child host too
         self.channel.close()
 
+    async def is_awaited_by_next_build(self) -> bool:
+        """For one that has exited as another build: whether a daemon of that build takes over."""
+        return bool(self._children.on_other_build and await self._children.on_other_build())
+
     def _on_start(self, process: ChildProcess) -> None:
         self._process = process
         process.exited.add_done_callback(self._on_exit)

@@ -37,6 +37,8 @@ class OpenRequest:
 
 
 class Approvals:
+    is_promised = False  # by a client that took a 202
+
     def __init__(self, writer: TurnWriter, slot: Slot) -> None:
         self.listeners = {True: 0, False: 0, None: 0}  # by their `can_answer`
         self.pending: dict[str, OpenRequest] = {}
@@ -71,16 +73,17 @@ class Approvals:
             if not (self.attended or self.waits):
                 self.refuse_all(NOBODY)
 
-    def expect(self, can_answer: bool | None) -> None:
+    def expect(self, can_answer: bool | None, within_s: float = _ATTACH_S) -> None:
         """For a client that took a 202. It has promised to answer, or may be about to open a stream."""
         if self.waits:
             return
         if can_answer:
             self.listeners[True] += 1
+            self.is_promised = True
         elif can_answer is None:
             awaited = contextlib.ExitStack()
             awaited.enter_context(self.listening(None))
-            asyncio.get_running_loop().call_later(_ATTACH_S, awaited.close)
+            asyncio.get_running_loop().call_later(within_s, awaited.close)
 
     async def ask(self, request: PermissionRequested, point: ResumePoint | None = None) -> Answer:
         """Returns once it is settled and the turn has a slot. With a `point`, the turn can go on from its log.

@@ -19,7 +19,9 @@ def runner_death(status: int | None) -> HotbedError:
         )
     if status == frames.EXIT_OTHER_BUILD:
         return HotbedError(
-            "build_mismatch", "Hotbed was upgraded under the running daemon. Run `hotbed stop`."
+            "build_mismatch",
+            "Hotbed was upgraded under the running daemon. "
+            "Run `hotbed restart` or `hotbed stop`, and send this again.",
         )
     how = describe_exit(128 - status if status and status > 128 else status)
     return HotbedError(

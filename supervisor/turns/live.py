@@ -1,8 +1,8 @@
 """The turns that the daemon holds in memory: each from its arrival until it is closed."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import Caller, Decision
@@ -14,6 +14,7 @@ from supervisor.store.database import Database
 from supervisor.store.rows import SessionRow, StoredState, TurnRow
 from supervisor.trimmer import Trimmer
 from supervisor.turns.approvals import no_such_request
+from supervisor.turns.earlier_caller import InheritedCaller
 from supervisor.turns.queue import Queue
 from supervisor.turns.state import TurnState
 from supervisor.turns.turn import LiveTurn
@@ -126,20 +127,31 @@ class LiveTurns:
                 turn.kill_runner()
             await asyncio.wait([turn.state.reached(TurnState.CLOSED) for turn in turns], timeout=_CLOSING_S)
 
-    async def drain(self, grace_s: float, forced: asyncio.Future[None]) -> None:
-        """Let running turns finish, then interrupt them. Queued and suspended ones stay, for the next daemon."""
-        for turn in self:
-            turn.writer.stop_retrying()
-        started = [
-            turn for turn in self if turn.row.state != StoredState.QUEUED or turn in self._queue.running
-        ]
-        for turn in started:
-            turn.suspension.before_stop()
-        closed: asyncio.Future[Any] = asyncio.gather(*(turn.suspension.at_rest() for turn in started))
-        await asyncio.wait([closed, forced], timeout=grace_s, return_when=asyncio.FIRST_COMPLETED)
-        for turn in started:
-            turn.suspension.interrupt()
-        await asyncio.wait([closed], timeout=_CLOSING_S)
+    async def at_rest(self) -> None:
+        """At the end of a drain. Returns once the disk has all that the next daemon needs of each turn."""
+        started = [turn for turn in self if turn.state.current is not TurnState.QUEUED]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSING_S):
+                await asyncio.gather(self.prompts_stored(), *(turn.suspension.at_rest() for turn in started))
+
+    async def prompts_stored(self) -> None:
+        for turn in list(self):
+            if turn.state.current is TurnState.QUEUED:
+                await turn.writer.prompt_failure()
+
+    def to_inherit(self) -> dict[str, InheritedCaller]:
+        """By input_id, for the turns that the next daemon goes on with."""
+        inherited = {}
+        for turn in (turn for turn in self if not turn.state.ended):
+            caller, resolved = None, turn.resolved
+            if earlier := turn.starter.earlier_caller:
+                caller = earlier.known
+            elif resolved:
+                caller = Caller(env=resolved.env, mcp_servers=resolved.mcp_servers)
+            inherited[turn.input_id] = InheritedCaller(
+                caller, turn.approvals.attended, turn.approvals.is_promised
+            )
+        return inherited
 
     async def _hold(self, turn: LiveTurn, key: str | None) -> None:
         await turn.proceed()

@@ -24,7 +24,9 @@ class Queue:
         self.waiting = 0
         self.paused: set[Queueable] = set()  # they wait for a person, and keep their lanes but no slots
         self._returning: dict[Queueable, asyncio.Future[None]] = {}  # those of them that want a slot again
-        self.stopped = False
+        self.stopped = False  # the daemon is stopping, and will not start again by itself
+        self.held = False  # during a drain: turns are taken, and none starts
+        self._awaiting_release: list[asyncio.Future[None]] = []
         self._waiting_bytes = 0
         # The waiting turns of each session that has any, or is running. Keyed, so that one leaves at no cost.
         self._lanes: dict[str, OrderedDict[Queueable, None]] = {}
@@ -34,11 +36,26 @@ class Queue:
         self._settings = settings
         self._admit_what_may()
 
+    def hold(self) -> None:
+        self.held = True
+
+    def release(self) -> None:
+        self.held = False
+        while self._awaiting_release:
+            self._awaiting_release.pop(0).set_result(None)
+        self._admit_what_may()
+
+    def next_release(self) -> asyncio.Future[None]:
+        self._awaiting_release.append(asyncio.get_running_loop().create_future())
+        return self._awaiting_release[-1]
+
+    @property
+    def is_holding_up(self) -> bool:
+        """Whether a turn would start if the queue were released."""
+        has_slot = len(self.running) < self._settings.queue_worker_concurrency
+        return has_slot and (bool(self._awaiting_release) or any(map(self._lanes.get, self._free_lanes)))
+
     def require_room(self) -> None:
-        if self.stopped:
-            raise HotbedError(
-                "shutting_down", "The daemon is shutting down. Try again once it has restarted."
-            )
         if self.waiting >= self._settings.queue_max or self._waiting_bytes > QUEUED_BYTES_LIMIT:
             raise HotbedError(
                 "queue_full", f"{self.waiting} turns are waiting, which fills the queue (HB_QUEUE_MAX)."
@@ -103,9 +120,7 @@ class Queue:
             self.running.add(turn)
             self._returning.pop(turn).set_result(None)
         while (
-            self._free_lanes
-            and len(self.running) < self._settings.queue_worker_concurrency
-            and not self.stopped
+            self._free_lanes and len(self.running) < self._settings.queue_worker_concurrency and not self.held
         ):
             lane = self._free_lanes.popleft()
             if not self._lanes[lane]:  # its turns were cancelled while they waited

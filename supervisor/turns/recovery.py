@@ -1,4 +1,4 @@
-"""After a restart: queued turns run, those that waited for a person wait again, and other started ones are closed."""
+"""After a restart: queued turns run, suspended ones wait again or go on, and other started ones are closed."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from supervisor.store.errors import STORAGE_ERRORS
 from supervisor.store.index import read_turn
 from supervisor.store.rows import SEQUENCE_JUMP, StoredState, TurnRow
 from supervisor.turns.context import TurnDependencies
+from supervisor.turns.earlier_caller import EarlierCaller, InheritedCaller
 from supervisor.turns.feed_recovery import complete_feed
 from supervisor.turns.live import LiveTurns
 from supervisor.turns.request import StoredRequest
@@ -18,6 +19,7 @@ from supervisor.turns.turn import LiveTurn
 from supervisor.turns.writer import CANCELLED_MARK, FAILED_MARK
 
 _RETRY_S = 1.0
+_RECONNECT_S = 5.0  # a browser's EventSource waits about 3 s
 _NOT_RUN = HotbedError("storage_failed", "The disk could not be written, so this turn did not run.")
 
 
@@ -26,6 +28,7 @@ class TurnRecovery:
         self._parts, self._sessions, self._turns = parts, sessions, turns
         self._lock = asyncio.Lock()
         self._done = False
+        self.inherited: dict[str, InheritedCaller] = {}  # by input_id, from the last daemon
 
     async def require(self) -> None:
         """Until this has succeeded once, no turn is taken or looked up. Raises HotbedError on a full disk."""
@@ -58,11 +61,11 @@ class TurnRecovery:
         """By input_id. A log that cannot be read is reported when its turn is closed."""
         found = {}
         for row in rows:
-            if row.state == StoredState.RUNNING and not row.aside and StoredRequest.from_row(row).waits:
+            if row.state == StoredState.RUNNING and not row.aside and row.request:
                 path = (await self._sessions.get(row.session_id)).stored.journal.path
                 with contextlib.suppress(*STORAGE_ERRORS):
                     logged = await asyncio.to_thread(read_turn, path, row)
-                    if logged.waiting_calls():
+                    if logged.waiting_calls() or (logged.handover and not logged.encoded_terminal):
                         logged.replies = logged.replies[-1:]
                         found[row.input_id] = logged
         return found
@@ -75,6 +78,8 @@ class TurnRecovery:
             row.state = StoredState.QUEUED
         turn = LiveTurn(self._parts, session, row, request.kind, request.content, None, monotonic_ns())
         turn.writer.mark_prompt_stored()
+        inherited = self.inherited.pop(row.input_id, None)
+        turn.starter.earlier_caller = EarlierCaller(inherited.caller if inherited else None)
         if mark:
             turn.writer.feed.skip_to(SEQUENCE_JUMP)
             if mark == CANCELLED_MARK:
@@ -87,4 +92,8 @@ class TurnRecovery:
             # In place of the last event that clients have had, so that no sequence comes twice.
             turn.writer.feed.skip_to(max(0, self._parts.feed.last_sequence(session.id, row.input_id) - 1))
             turn.writer.acknowledge()
+        if inherited is None:  # a client may have been following it
+            turn.approvals.expect(None)
+        elif inherited.attended:
+            turn.approvals.expect(inherited.is_promised or None, _RECONNECT_S)
         self._turns.submit(turn)

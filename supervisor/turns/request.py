@@ -35,27 +35,31 @@ class StoredRequest(Struct, omit_defaults=True):
             request.kind = TurnKind.COMPACTION
         return request
 
-    @property
-    def waits(self) -> bool:
-        return self.settings.get("approvals") == "wait"
-
     async def resolve(
-        self, session: StoredSession, profiles: Profiles, brought: Caller | None = None
+        self,
+        session: StoredSession,
+        profiles: Profiles,
+        brought: Caller | None = None,
+        *,
+        is_the_caller: bool = False,
     ) -> Resolved:
-        """The same server and key as the caller had, or a clear failure. Someone may have `brought` them again."""
+        """The same server and key as the caller had, or a clear failure. Someone may have `brought` them again.
+
+        With `is_the_caller`, that is known to be what the turn came with, so the daemon's own keys may have changed.
+        """
         caller = Caller(settings=self.settings, env=self.env)
         if brought is not None:
             caller.env = (brought.env or {}) | (self.env or {}) or None
             caller.mcp_servers = brought.mcp_servers
         try:
             resolved = await profiles.resolve(session, caller, after_restart=not (brought and brought.env))
-            if resolved.credentials() == self.credentials:
+            if is_the_caller or resolved.credentials() == self.credentials:
                 return resolved
         except HotbedError as error:
             if error.type != "no_key":
                 raise
         raise HotbedError(
             "credentials_lost",
-            "The daemon restarted before this turn ran, and no longer has the key or the MCP servers "
+            "The daemon restarted before this turn was done, and no longer has the key or the MCP servers "
             "that it was sent with. Send it again.",
         )

@@ -14,7 +14,7 @@ from hotbed.processes.reaper import describe_exit
 from hotbed.processes.threads import can_start_thread
 from hotbed.protocol import events, frames
 from hotbed.protocol.frames import EventFrame, FromRunner, StartTurn, TurnKind
-from hotbed.protocol.records import Usage
+from hotbed.protocol.records import Handover, ResumePoint, Usage
 from hotbed.settings.declared import TurnSettings
 from supervisor.checkpoints.recording import Recording
 from supervisor.checkpoints.repository import Checkpoints
@@ -31,6 +31,7 @@ from supervisor.turns import post_turn
 from supervisor.turns.context import TurnContext
 from supervisor.turns.endings import CANCELLED, runner_death
 from supervisor.turns.job_requests import JobRequests
+from supervisor.turns.pause import StepPause
 from supervisor.turns.process_limit import wait_for_process_limit
 from supervisor.turns.runner_requests import RunnerRequests
 from supervisor.turns.state import TurnState
@@ -42,6 +43,9 @@ _UNWRITTEN_LIMIT = 4 << 20  # past this the runner is not read until the disk ha
 
 
 class Run:
+    handover: Handover | None = None  # once the turn has been left to the next daemon
+    _pause: StepPause | None = None
+
     def __init__(
         self,
         turn: TurnContext,
@@ -137,18 +141,49 @@ class Run:
         approvals = self._turn.approvals
         if self._state.ended or self._suspended or self._cancelling or not approvals.stored_count:
             return False
+        self._give_up_runner()
+        if approvals.resume_point and approvals.resume_point.usage != self.usage:  # a sub-agent went on
+            approvals.resume_point = msgspec.structs.replace(approvals.resume_point, usage=self.usage)
+            self._writer.write(msgspec.json.encode(approvals.resume_point))
+        self._state.move(TurnState.SUSPENDED)
+        return True
+
+    @property
+    def pause(self) -> StepPause:
+        if self._pause is None or self._pause.runner is not self._runner:
+            self._pause = StepPause(self._runner, self._watchdog)
+        return self._pause
+
+    @property
+    def can_pause(self) -> bool:
+        """Only a prompt has steps in the conversation, and only the built-in harness can go on from them."""
+        is_over = self._state.ended or self._suspended or self._cancelling
+        return self._turn.kind is TurnKind.PROMPT and not (is_over or self._profile.harness)
+
+    @property
+    def may_break_off(self) -> bool:
+        return self.can_pause and not (self._running_calls or self.pause.break_asked)
+
+    def hand_over(self) -> bool:
+        """Leave the turn to the next daemon, if it is paused."""
+        if not (self.can_pause and (paused := self.pause.reached)):
+            return False
+        self._leave(Handover(self._turn.input_id, paused.point, lost_processes=paused.has_processes))
+        return True
+
+    def _leave(self, handover: Handover) -> None:
+        self._give_up_runner()
+        self.handover = handover
+        self._state.move(TurnState.SUSPENDED)
+
+    def _give_up_runner(self) -> None:
         self._suspended = True
         self._successor.stop()
         self._watchdog.stop()
         self.kill()
         for task in self._tasks:
             task.cancel()
-        approvals.detach_runner()
-        if approvals.resume_point and approvals.resume_point.usage != self.usage:  # a sub-agent went on
-            approvals.resume_point = msgspec.structs.replace(approvals.resume_point, usage=self.usage)
-            self._writer.write(msgspec.json.encode(approvals.resume_point))
-        self._state.move(TurnState.SUSPENDED)
-        return True
+        self._turn.approvals.detach_runner()
 
     async def close(self) -> None:
         """After the terminal event, the runner may still compact the session or give it a title."""
@@ -223,6 +258,8 @@ class Run:
                 self._fail(HotbedError(frame.type, frame.message))
             case frames.PromptCompiled():
                 self._pool.keep_prompt(self._turn.session, self._profile, frame.workspace_prompt)
+            case frames.RequestPause():
+                self.pause.note_reached(frame)
             case frames.RunnerRequest():
                 if isinstance(frame, frames.RequestApproval) and frame.point:
                     self._idle = False
@@ -258,7 +295,7 @@ class Run:
 
     def _on_started(self, started: events.RunStarted, timestamp: str) -> None:
         self.harness_started = True
-        if self._resume:
+        if self._resume and self._resume.at != "prompt":
             self._writer.publish(events.RunResumed(started.runner_pid), timestamp)
             return
         timing, started.sidecar_reused = self._turn.timing, self._sidecar_reused
@@ -344,6 +381,8 @@ class Run:
                 self._runner.log.warning("runner_died_after_turn", how=describe_exit(status))
         elif self._cancelling:
             self._force_cancel()
+        elif status == frames.EXIT_OTHER_BUILD and not self._heard and self._turn.kind is TurnKind.PROMPT:
+            self._spawn(self._leave_to_next_build())
         elif not self._heard and not can_start_thread():
             self._runner.log.warning("runner_awaits_process_limit")
             self._spawn(self._retry_once_allowed(status))
@@ -351,6 +390,21 @@ class Run:
             self._retry(status)
         else:
             self._fail(runner_death(status))
+
+    async def _leave_to_next_build(self) -> None:
+        """The runner has done nothing, so the next daemon takes the turn up where this one did."""
+        with self._watchdog.paused():
+            is_awaited = await self._runner.is_awaited_by_next_build()
+        resume = self._resume or frames.Resume(
+            ResumePoint(self._turn.input_id, 0, 0, Usage(), 0), at="prompt"
+        )
+        if self._cancelling:
+            self._force_cancel()
+        elif not is_awaited:
+            self._fail(runner_death(frames.EXIT_OTHER_BUILD))
+        elif not self._state.ended:
+            point = None if resume.at == "calls" else resume.point  # the log has the calls that wait
+            self._leave(Handover(self._turn.input_id, point, resume.at != "prompt", resume.lost_processes))
 
     async def _retry_once_allowed(self, status: int | None) -> None:
         try:

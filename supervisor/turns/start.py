@@ -13,6 +13,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.frames import Resume
 from supervisor.profiles.resolved import Resolved
 from supervisor.turns.context import TurnContext, TurnDependencies
+from supervisor.turns.earlier_caller import EarlierCaller
 from supervisor.turns.process_limit import wait_for_process_limit
 from supervisor.turns.request import StoredRequest
 from supervisor.turns.run import Run
@@ -25,6 +26,7 @@ log = structlog.get_logger()
 class TurnStarter:
     def __init__(self, parts: TurnDependencies, turn: TurnContext, resolved: Resolved | None) -> None:
         self.resolved = resolved  # for a turn that was found at a restart, None until it starts
+        self.earlier_caller: EarlierCaller | None = None  # for such a turn
         self.run: Run | None = None
         self.steers: list[tuple[TurnContext, Resolved]] = []  # for each of its runners to be offered
         self._resume: Resume | None = None
@@ -85,8 +87,10 @@ class TurnStarter:
                 await stored.open()
         finally:
             self._take_place()
-        if self.resolved is None:  # keys are never stored, and must be found again
-            self.resolved = await StoredRequest.from_row(self._writer.row).resolve(stored, profiles)
+        if self.earlier_caller is not None:
+            request = StoredRequest.from_row(self._writer.row)
+            self.resolved = await self.earlier_caller.resolve(request, stored, profiles)
+        assert self.resolved is not None
         await self._writer.save()
         self._turn.timing.end_queue_stage()
         await self._load_model(self.resolved)

@@ -1,11 +1,13 @@
-"""A turn that waits for a person without a runner, and goes on from its log once it is answered.
+"""A turn without a runner, which goes on from its log: once a person has answered, or in the next daemon.
 
 Its requests and their answers are on disk before anyone hears of them, so the log alone says where it goes on:
-at the calls of its last reply that have no intent. A call that has one is never run again.
+at the calls of its last reply that have no intent. A call that has one is never run again. A turn that is handed
+over stops between two steps, and the log says that it has been taken up before it goes on.
 """
 
 import asyncio
 import contextlib
+from typing import Literal
 
 import msgspec
 
@@ -14,6 +16,7 @@ from hotbed.protocol.api import Caller
 from hotbed.protocol.events import RunSuspended
 from hotbed.protocol.fold import LoggedTurn
 from hotbed.protocol.frames import Resume
+from hotbed.protocol.records import Handover
 from supervisor.profiles.resolved import Resolved
 from supervisor.store.rows import SEQUENCE_JUMP
 from supervisor.turns.context import TurnContext, TurnDependencies
@@ -24,6 +27,7 @@ from supervisor.turns.start import TurnStarter
 from supervisor.turns.state import TurnState
 from supervisor.turns.writer import failure
 
+_WITHOUT_RUNNER = (TurnState.QUEUED, TurnState.SUSPENDED)
 _NOT_IN_LOG = HotbedError(
     "session_damaged", "The log no longer has the call that this turn waited for, so it was not run."
 )
@@ -40,14 +44,18 @@ class Suspension:
         self._state, self._writer, self._approvals = turn.state, turn.writer, turn.approvals
         self._at_rest = asyncio.Event()
         self._announced = False  # by the last daemon
-        self._has_daemons_keys = False  # since a restart, in place of a caller's
+        self._handover: Handover | None = None  # from the last daemon
+        self._is_left = False  # to the next one
 
     def restore(self, logged: LoggedTurn) -> None:
-        """For a turn that was waiting when the daemon stopped."""
+        """For a turn that was waiting when the daemon stopped, or was handed over."""
         self._announced = logged.suspended
         # Otherwise clients may have had events that the log lacks.
         self._writer.feed.skip_to(logged.last_sequence + (0 if logged.suspended else SEQUENCE_JUMP))
-        self._approvals.restore(logged)
+        if logged.handover:
+            self._handover, self._approvals.resume_point = logged.handover, logged.handover.point
+        else:
+            self._approvals.restore(logged)
         self._state.move(TurnState.SUSPENDED)
 
     async def resume_as_answered(self) -> None:
@@ -58,11 +66,9 @@ class Suspension:
             if not state.ended:
                 await self._let_go()
                 await state.wait_unless_ended(self._approvals.all_answered())
-            if not state.ended:
-                await state.wait_unless_ended(self._slot.reclaim())
-            if self._parts.queue.stopped:  # the next daemon finds the answers in the log
-                self._slot.release()
+            if self._is_left:
                 await state.reached(TurnState.ENDING)
+            await self._take_slot()
             if state.ended:
                 return
             await self._resume()
@@ -78,12 +84,34 @@ class Suspension:
         if run is not None and (run.only_waits or (approvals.pending and not approvals.attended)):
             self.interrupt()
 
+    @property
+    def is_paused(self) -> bool:
+        """Between two steps."""
+        run = self._starter.run
+        return run is not None and run.can_pause and run.pause.reached is not None
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether anything would be lost if the daemon stopped now."""
+        return self._state.current not in _WITHOUT_RUNNER and not self.is_paused
+
+    def pause(self) -> None:
+        if (run := self._starter.run) and run.can_pause:
+            run.pause.ask()
+
+    def go_on(self) -> None:
+        if (run := self._starter.run) and run.can_pause:
+            run.pause.release()
+
+    def hand_over(self) -> bool:
+        return self._starter.run is not None and self._starter.run.hand_over()
+
     def interrupt(self) -> None:
         """The daemon stops now. A turn that the next one cannot go on with fails."""
         run = self._starter.run
         if run is not None and not run.suspend():
             run.kill()
-        if self._state.current is not TurnState.SUSPENDED:
+        if self._state.current not in _WITHOUT_RUNNER:
             self._state.end(failure(INTERRUPTED))
 
     async def at_rest(self) -> None:
@@ -92,12 +120,27 @@ class Suspension:
         await asyncio.wait((resting, self._state.reached(TurnState.CLOSED)), return_when="FIRST_COMPLETED")
         resting.cancel()
 
+    async def _take_slot(self) -> None:
+        """A drain may never release the queue. The next daemon then finds the answers in the log."""
+        state, queue = self._state, self._parts.queue
+        while not state.ended:
+            await state.wait_unless_ended(self._slot.reclaim())
+            if not queue.held:
+                return
+            self._slot.release()
+            await state.wait_unless_ended(queue.next_release())
+
     async def _let_go(self) -> None:
         """Of the slot, the runner, and whatever memory holds that the disk has too."""
         writer, run, self._starter.run = self._writer, self._starter.run, None
         self._slot.release()
+        handover = run.handover if run else None
         if not self._announced:
-            writer.publish(RunSuspended())
+            writer.publish(RunSuspended("handover" if handover or self._handover else None))
+        self._is_left = handover is not None
+        if handover and handover.point:
+            self._approvals.resume_point = handover.point
+            await writer.store(handover)
         self._announced = False
         if run is not None:
             self._parts.pool.discard(self._turn.session)
@@ -116,6 +159,9 @@ class Suspension:
         request, session = self._stored_request(), self._turn.session
         self._writer.wake(request.content, msgspec.json.encode(request))
         await session.stored.open()
+        if self._handover:
+            await self._take_up(self._handover, request)
+            return
         logged = await self._writer.read_back()
         if logged.resume_point is None or not logged.waiting_calls():
             raise _NOT_IN_LOG
@@ -127,19 +173,22 @@ class Suspension:
     async def _resolve(self, request: StoredRequest, answering: Caller | None = None) -> Resolved:
         """With the settings that the turn began with."""
         stored, profiles, known = self._turn.session.stored, self._parts.profiles, self._starter.resolved
-        if known is not None and not self._has_daemons_keys:
+        if (earlier := self._starter.earlier_caller) is None:
+            assert known is not None
             caller = Caller(settings=request.settings, env=known.env, mcp_servers=known.mcp_servers)
             return await profiles.resolve(stored, caller, known)
-        for brought in (answering, None) if answering else (None,):
-            try:
-                resolved = await request.resolve(stored, profiles, brought)
-            except HotbedError as error:
-                if error.type != "credentials_lost":
-                    raise
-            else:
-                self._has_daemons_keys = not (brought and (brought.env or brought.mcp_servers))
-                return resolved
-        raise _NO_KEY
+        try:
+            return await earlier.resolve(request, stored, profiles, answering)
+        except HotbedError as error:
+            raise _NO_KEY if error.type == "credentials_lost" and not self._handover else error from None
+
+    async def _take_up(self, handover: Handover, request: StoredRequest) -> None:
+        assert handover.point is not None
+        self._starter.resolved = await self._resolve(request)
+        await self._writer.store(Handover(handover.input_id))
+        self._handover = None
+        at: Literal["next_step", "prompt"] = "next_step" if handover.begun else "prompt"
+        await self._starter.resume(Resume(handover.point, at=at, lost_processes=handover.lost_processes))
 
     def _stored_request(self) -> StoredRequest:
         stored = self._parts.database.turn(self._turn.session.id, self._turn.input_id)

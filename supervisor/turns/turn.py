@@ -55,8 +55,8 @@ class LiveTurn:
         self._context = TurnContext(
             session, row.input_id, kind, self.is_first, self.state, self.writer, self.approvals, self.timing
         )
-        self._parts, self._starter = parts, TurnStarter(parts, self._context, resolved)
-        self.suspension = Suspension(parts, self._context, self._starter, slot)
+        self._parts, self.starter = parts, TurnStarter(parts, self._context, resolved)
+        self.suspension = Suspension(parts, self._context, self.starter, slot)
         self._was_interrupted = row.state == StoredState.RUNNING
 
     def enqueue(self) -> None:
@@ -67,7 +67,7 @@ class LiveTurn:
             self._parts.queue.add_paused(self)
         else:
             self._parts.queue.add(self)
-        self._starter.start_if_ready()
+        self.starter.start_if_ready()
 
     async def proceed(self) -> None:
         """Everything after `enqueue`. It does not raise."""
@@ -89,7 +89,7 @@ class LiveTurn:
 
     async def _start_or_fail(self) -> None:
         try:
-            await self._starter.store_prompt()
+            await self.starter.store_prompt()
             if self.steer_target is not None:
                 self.steer_target.offer(self)
             await self.state.reached(TurnState.ADMITTED)
@@ -99,7 +99,7 @@ class LiveTurn:
                 await endings.resume_events(self._context)
                 self.fail(endings.INTERRUPTED)
             else:
-                await self._starter.start()
+                await self.starter.start()
                 await self.suspension.resume_as_answered()
         except HotbedError as error:
             self.fail(error)
@@ -115,7 +115,7 @@ class LiveTurn:
         """The session's next turn may start."""
         if self.in_conversation and self.row.state == StoredState.RUNNING:
             self.session.stored.revision += 1
-            self._starter.unpin_log()
+            self.starter.unpin_log()
         self.state.move(TurnState.DONE)
         self.steer_target = None
         self._leave_queue()
@@ -128,11 +128,11 @@ class LiveTurn:
 
     @property
     def resolved(self) -> Resolved | None:
-        return self._starter.resolved
+        return self.starter.resolved
 
     @property
     def run(self) -> Run | None:
-        return None if self.suspended else self._starter.run
+        return None if self.suspended else self.starter.run
 
     @property
     def suspended(self) -> bool:
@@ -163,8 +163,8 @@ class LiveTurn:
     def offer(self, steer: "LiveTurn") -> None:
         """Ask this turn to take in a queued prompt. If the harness does not, that prompt runs next."""
         if steer.resolved is not None:
-            self._starter.steers.append((steer._context, steer.resolved))
-            self._starter.offer_steers()
+            self.starter.steers.append((steer._context, steer.resolved))
+            self.starter.offer_steers()
 
     @property
     def cancellable(self) -> bool:

@@ -238,8 +238,8 @@ def test_the_daemon_drains_on_one_signal_and_is_forced_by_a_second(serve, model,
     endless, tools = start_stragglers(daemon, model, daemon.session())
     daemon.process.terminate()
     daemon.logged("stopping")
-    status, refusal = daemon.request("POST", f"/v1/sessions/{session}/turns", {"text": "more"})
-    assert (status, refusal["error"]["type"]) == (503, "shutting_down")
+    assert daemon.health() == 503
+    daemon.submit(session, "more")
     reply.hold.set()
     assert (finishing.finish().outcome, finishing.text) == ("success", "one two")
     assert all(map(alive, tools))

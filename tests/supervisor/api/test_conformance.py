@@ -111,6 +111,7 @@ def use_tools(api, model):
         assert turn.finish().outcome == "success"
     with api.stream("GET", f"{session}/turns/{turn.input_id}/events") as replay:
         assert replay.finish().events == turn.events
+    api.call("POST", f"{session}/turns/{turn.input_id}/credentials", env={})
 
 
 def show_work_in_progress(api, model):
@@ -277,6 +278,8 @@ def operate(api, workspace):
         api.call("GET", target)
     api.call("POST", "/v1/doctor", workspace=str(workspace))
     api.call("POST", "/v1/reload")
+    api.call("POST", "/v1/restart")
+    api.daemon.logged("stopped")  # a shutdown before that would make it a stop
     api.call("POST", "/v1/shutdown")
 
 

@@ -82,8 +82,9 @@ def test_a_client_that_connects_as_the_daemon_exits_is_answered(daemon):
         eventually(lambda: not path.exists())
         client.sendall(request.encode() + b'{"text":"hi"}')
         with client.makefile("rb") as reply:
-            assert b"shutting_down" in reply.read()
+            accepted = json.loads(reply.read().partition(b"\r\n\r\n")[2])
     assert daemon.process.wait() == 0
+    assert daemon.start().follow(accepted["session_id"], accepted["input_id"]).finish().outcome == "success"
 
 
 def test_a_bad_setting_is_refused_by_name(unstarted):

@@ -154,3 +154,8 @@ if PROGRAM in ("hotbed", "supervisor"):
         "checkpoints.draft_written": lambda _: killed_if("killed_at_draft_written"),
         "checkpoints.file_restored": lambda _: killed_if("killed_at_file_restored"),
     }
+
+if PROGRAM and switched_on("upgraded"):
+    import hotbed
+
+    hotbed.__version__ = "0.0.0.upgraded"
