@@ -9,8 +9,18 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from hotbed.protocol.channel import Channel
-from hotbed.protocol.sidecar import TOKEN_BYTES, Abandon, Fetch, FromHarness, Invoke, ToCaller, Unavailable
+from hotbed.protocol.sidecar import (
+    TOKEN_BYTES,
+    Abandon,
+    Elicited,
+    Fetch,
+    FromHarness,
+    ServerRequest,
+    SidecarAnswer,
+    Unavailable,
+)
 from sidecar_mcp.context import SidecarContext
+from sidecar_mcp.requester import Requester
 from sidecar_mcp.server import Server
 
 _GREETING_S = 5.0
@@ -48,29 +58,39 @@ async def _greeting(sock: socket.socket) -> bytes:
 class HarnessConnection:
     def __init__(self, sock: socket.socket, find: Find, context: SidecarContext) -> None:
         self._find, self._context = find, context
-        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._open: dict[int, tuple[asyncio.Task[None], Requester]] = {}
         self._channel = Channel(sock, self._receive, self._on_close)
 
     def _receive(self, line: bytes) -> None:
         request = _decode(line)
-        if not isinstance(request, Abandon):
-            self._tasks[request.request_id] = asyncio.create_task(self._answer(request))
-        elif task := self._tasks.pop(request.request_id, None):
-            task.cancel()
+        if isinstance(request, Abandon):
+            self._abandon(request.request_id)
+        elif not isinstance(request, Elicited):
+            requester = Requester(self, request.request_id, self._channel.send)
+            self._open[request.request_id] = asyncio.create_task(self._answer(request, requester)), requester
+        elif request.request_id in self._open:
+            self._open[request.request_id][1].answer(request)
 
-    async def _answer(self, request: Fetch | Invoke) -> None:
-        answer: ToCaller
+    def _abandon(self, request_id: int) -> None:
+        if request_id in self._open:
+            task, requester = self._open.pop(request_id)
+            task.cancel()
+            requester.finish(answered=False)
+
+    async def _answer(self, request: Fetch | ServerRequest, requester: Requester) -> None:
+        answer: SidecarAnswer
         if (server := await self._find(request.key)) is None:
             answer = Unavailable("its config has changed since this turn was sent")
         elif isinstance(request, Fetch):
             answer = await server.catalogue(request)
         else:
-            answer = await server.invoke(request)
+            answer = await server.answer(request, requester)
         answer.request_id = request.request_id
-        del self._tasks[request.request_id]
         self._channel.send(answer)
         self._channel.flush()
+        if self._open.pop(request.request_id, None):
+            requester.finish(answered=True)
 
     def _on_close(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
+        for request_id in list(self._open):
+            self._abandon(request_id)

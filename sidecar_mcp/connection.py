@@ -5,11 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from hotbed.protocol.sidecar import Returned
-from hotbed.protocol.tool_spec import ToolSpec
+from hotbed.protocol.sidecar import ServerRequest, SidecarAnswer
+from hotbed.protocol.tool_spec import Catalogue
 from hotbed.settings.network import client_context
 from hotbed.settings.sources import Source, SourceAddress
 from sidecar_mcp.context import SidecarContext
+from sidecar_mcp.requester import Requester
 
 MESSAGE_LIMIT = 32 << 20
 
@@ -17,9 +18,11 @@ MESSAGE_LIMIT = 32 << 20
 class SourceError(Exception):
     """Something that a user should read."""
 
+    needs_login = False
+
 
 class NotSent(SourceError):
-    """The server is known not to have run the call."""
+    """The server is known not to have acted on the request."""
 
 
 class SourceConnection(ABC):
@@ -29,14 +32,14 @@ class SourceConnection(ABC):
         self.pid: int | None = None
         self.verified = False  # its tools were listed, and it would have heard of a change since
         self.usable = True
-        self.calls = 0
+        self.requesters: list[Requester] = []  # those that wait for an answer
         self.opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._released = asyncio.Event()
 
     def drop(self) -> None:
         """It takes no more calls, and closes after those that it has."""
         self.usable = False
-        if not self.calls:
+        if not self.requesters:
             self._released.set()
 
     async def hold_open(self) -> None:
@@ -48,10 +51,10 @@ class SourceConnection(ABC):
         """Connect, `hold_open`, and clean up, all in the one task that the SDKs require."""
 
     @abstractmethod
-    async def list_tools(self) -> tuple[ToolSpec, ...]: ...
+    async def catalogue(self) -> Catalogue: ...
 
     @abstractmethod
-    async def call(self, tool: str, arguments: dict[str, Any]) -> Returned:
+    async def answer(self, request: ServerRequest, requester: Requester) -> SidecarAnswer:
         """Any exception but NotSent leaves the outcome unknown."""
 
 

@@ -1,11 +1,14 @@
 """What every part of the sidecar draws on: the way up to the supervisor, the cache and the log."""
 
 import asyncio
+import contextvars
 import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
+
+from mcp.client.oauth import Challenge
 
 from cache.catalogue import Catalogues
 from hotbed.content.redaction import SHORTEST_SECRET, redact
@@ -29,6 +32,7 @@ class SidecarContext:
         self.cache = Catalogues(home.catalogues)
         self.reaper = Reaper()
         self.counters = Counter(dict.fromkeys(COUNTERS, 0))
+        self.challenges: dict[str, Challenge] = {}  # by URL: the further scopes that its next login asks for
         self._secrets: set[str] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._lines, self._minute = Counter[str](), 0
@@ -61,7 +65,7 @@ class SidecarContext:
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that outlives whoever waits for it, and may fail with nobody waiting."""
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work, context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._forget)
         return task

@@ -3,22 +3,24 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import httpx2
 import msgspec
 from mcp import Client
-from mcp.client.oauth import AuthorizationRequiredError
-from mcp.client.sse import sse_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.shared.exceptions import MCPError, SessionNotFoundError
 from mcp_types import (
     CONNECTION_CLOSED,
     INTERNAL_ERROR,
     PARSE_ERROR,
+    CallToolResult,
     Implementation,
+    InputRequiredResult,
+    PromptListChangedNotification,
     ToolListChangedNotification,
 )
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -26,56 +28,143 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 import hotbed
 from cache.durable import make_folders
 from hotbed.protocol.records import Text
-from hotbed.protocol.sidecar import Returned
-from hotbed.protocol.tool_spec import ToolSpec
-from sidecar_mcp.connection import MESSAGE_LIMIT, NotSent, SourceConnection, SourceError, http_options
+from hotbed.protocol.sidecar import (
+    GetPrompt,
+    Invoke,
+    ListResources,
+    ReadResource,
+    ResourcesListed,
+    Returned,
+    ServerRequest,
+    SidecarAnswer,
+    Unavailable,
+)
+from hotbed.protocol.tool_spec import Catalogue, PromptSpec, ToolSpec
+from sidecar_mcp import private_folder
+from sidecar_mcp.connection import NotSent, SourceConnection, SourceError
 from sidecar_mcp.definitions import PAGES_LIMIT, specs_of
-from sidecar_mcp.oauth import user_auth
-from sidecar_mcp.results import returned
+from sidecar_mcp.listings import list_prompts, list_resources
+from sidecar_mcp.remote import HttpExchange, current_exchange, http_transport
+from sidecar_mcp.requester import Requester
+from sidecar_mcp.results import prompt_result, resource_result, tool_result
+from sidecar_mcp.server_requests import answer_inputs, ask_for_visits, elicit, list_roots
 from sidecar_mcp.stdio import ServerProcess
 
 _SLOW_PROBE_S = 5.0  # a server that ignores the probe costs the SDK's whole timeout
 _RELISTEN_S = 5.0
-_NEVER_RAN = (SessionNotFoundError, AuthorizationRequiredError, httpx2.ConnectError, httpx2.ConnectTimeout)
+_PROMPTS_S = 5.0
+_INSTRUCTIONS_CHARACTERS = 8_000
+_LIST_CHANGED = (ToolListChangedNotification, PromptListChangedNotification)
+_NEVER_RAN = (SessionNotFoundError, httpx2.ConnectError, httpx2.ConnectTimeout)
 
 
 class McpConnection(SourceConnection):
     _process: ServerProcess | None = None
-    _refusal = ""  # the last HTTP error, which the SDK reports without its status
+    _meta: Mapping[str, Any]  # what the SDK adds to each request
 
     async def run(self) -> None:
+        current_exchange.set(HttpExchange())
         try:
             await self._negotiate()
         except Exception as error:
-            raise SourceError(self._explain(error)) from None
+            raise self._failure(SourceError, error) from None
 
-    async def list_tools(self) -> tuple[ToolSpec, ...]:
+    async def catalogue(self) -> Catalogue:
+        current_exchange.set(HttpExchange())
+        try:
+            tools = await self._list_tools()
+        except Exception as error:
+            raise await self._loss(error) or self._failure(SourceError, error) from None
+        instructions = (self._client.instructions or "").strip()[:_INSTRUCTIONS_CHARACTERS]
+        if self.source.address.folder.private:
+            instructions = f"{private_folder.ADVICE}\n{instructions}".strip()
+        has_resources = self._client.server_capabilities.resources is not None
+        return Catalogue(tools, instructions, await self._list_prompts(), has_resources)
+
+    async def answer(self, request: ServerRequest, requester: Requester) -> SidecarAnswer:
+        current_exchange.set(HttpExchange())
+        try:
+            match request:
+                case Invoke():
+                    return tool_result(await self._call(request, requester))
+                case ListResources():
+                    return ResourcesListed(await list_resources(self._client))
+                case ReadResource():
+                    return resource_result(await self._client.read_resource(request.uri))
+                case GetPrompt():
+                    return prompt_result(await self._client.get_prompt(request.name, request.arguments))
+        except Exception as error:
+            if loss := await self._loss(error):
+                raise loss from None
+            if isinstance(error, OAuthError):  # the connection is as good as before
+                return Unavailable(self._explain(error))
+            if not isinstance(error, MCPError) or error.code in (INTERNAL_ERROR, PARSE_ERROR):
+                raise self._failure(SourceError, error) from None
+            advice = await ask_for_visits(error, requester)
+            return Returned(
+                (Text(f"The server refused the call: {self._explain(error)}{advice}"),), failed=True
+            )
+
+    async def _list_tools(self) -> tuple[ToolSpec, ...]:
         self._listed: list[ToolSpec] = []
         if self._client.server_capabilities.tools is None:
             return ()
         cursor = None
         for _ in range(PAGES_LIMIT):
-            try:
-                cursor = (await self._client.list_tools(cursor=cursor)).next_cursor
-            except Exception as error:
-                if _is_loss(error):
-                    self.drop()
-                raise SourceError(self._explain(error)) from None
-            if not cursor:
+            if not (cursor := (await self._client.list_tools(cursor=cursor)).next_cursor):
                 return tuple(sorted(self._listed, key=lambda spec: spec.name))
         raise SourceError(f"its list of tools goes on past {PAGES_LIMIT} pages")
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> Returned:
+    async def _list_prompts(self) -> tuple[PromptSpec, ...]:
+        """Its tools are worth having without them."""
         try:
-            return returned(await self._client.call_tool(tool, arguments))
+            async with asyncio.timeout(_PROMPTS_S):
+                return await list_prompts(self._client)
         except Exception as error:
-            if _is_loss(error):
-                self.drop()
-                never_ran = isinstance(error, _NEVER_RAN) or isinstance(error.__cause__, _NEVER_RAN)
-                raise (NotSent if never_ran else SourceError)(self._explain(error)) from None
-            if isinstance(error, MCPError) and error.code not in (INTERNAL_ERROR, PARSE_ERROR):
-                return Returned((Text(f"The server refused the call: {self._explain(error)}"),), failed=True)
-            raise SourceError(self._explain(error)) from None
+            self.context.log("mcp_prompts_skipped", self.source.rules.name, self._explain(error))
+            return ()
+
+    async def _call(self, request: Invoke, requester: Requester) -> CallToolResult:
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            requester.progress(progress, total, message)
+
+        arguments = msgspec.json.decode(request.arguments)
+        if self.source.address.folder.private:
+            arguments = private_folder.anchored(arguments, self.source.workspace)
+        call = partial(self._client.call_tool, request.tool, arguments, progress_callback=on_progress)
+        if self._process is None:
+            return await call()
+        result = await self._process.calls.call(request.tool, arguments, self._meta, requester)
+        if result.get("resultType") != "input_required":
+            return CallToolResult.model_validate({"content": []} | result, by_name=False)
+        wanted = InputRequiredResult.model_validate(result, by_name=False)
+        return await call(
+            input_responses=await answer_inputs(self._client.session, wanted),
+            request_state=wanted.request_state,
+        )
+
+    async def _loss(self, error: Exception) -> SourceError | None:
+        """If the error means that the connection is of no more use, drops it and returns what to raise."""
+        never_ran = any(isinstance(found, _NEVER_RAN) for found in (error, error.__cause__))
+        failure = self._failure(NotSent, error)  # before a ping replaces the HTTP status
+        if never_ran or isinstance(error.__cause__, AuthorizationRequiredError) or await self._is_forgotten():
+            self.drop()
+            return failure
+        if isinstance(error, MCPError) and error.code == CONNECTION_CLOSED:
+            self.drop()
+            return self._failure(SourceError, error)
+        return None
+
+    async def _is_forgotten(self) -> bool:
+        """Many servers answer a session that they do not know with 400, as they do a bad request, and not 404."""
+        exchange = current_exchange.get()
+        if exchange.status != 400 or exchange.accepted or self.protocol in MODERN_PROTOCOL_VERSIONS:
+            return False
+        try:
+            await self._client.session.send_ping()
+        except Exception:
+            return exchange.status == 400
+        return False
 
     async def _negotiate(self) -> None:
         """An older server may exit on `server/discover`. It is started again with `initialize`, and remembered."""
@@ -96,19 +185,21 @@ class McpConnection(SourceConnection):
             mode="legacy" if legacy else "auto",
             client_info=Implementation(name="hotbed", version=hotbed.__version__),
             message_handler=self._on_message,
+            elicitation_callback=partial(elicit, self.requesters),
+            list_roots_callback=partial(list_roots, self.source) if self.source.address.roots else None,
             middleware=[self._take_listing],
             validate_tool_results=False,  # the call has run, so its result is worth having in any shape
             cache=None,
         )
         async with client, asyncio.TaskGroup() as tasks:
             self.protocol, self.pid = client.protocol_version, self._process.pid if self._process else None
-            modern, tools = self.protocol in MODERN_PROTOCOL_VERSIONS, client.server_capabilities.tools
+            modern, offers = self.protocol in MODERN_PROTOCOL_VERSIONS, client.server_capabilities
             if self._process and not modern and (legacy or time.monotonic() - began > _SLOW_PROBE_S):
                 with contextlib.suppress(OSError):
                     make_folders(self._marker.parent)
                     self._marker.touch()
             listening = None
-            if modern and tools and tools.list_changed:
+            if modern and any(kind and kind.list_changed for kind in (offers.tools, offers.prompts)):
                 listening = tasks.create_task(self._listen(subscribed := asyncio.Event()))
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(subscribed.wait(), _RELISTEN_S)
@@ -118,7 +209,7 @@ class McpConnection(SourceConnection):
 
     def _transport(self) -> Any:
         if self.source.address.transport != "stdio":
-            return self._remote()
+            return http_transport(self.source.address, self.context)
         self._process = process = ServerProcess(
             self.source, self.context, lambda: self._on_process_end(process)
         )
@@ -128,46 +219,11 @@ class McpConnection(SourceConnection):
         if process is self._process and self.opened.done():
             self.drop()
 
-    @contextlib.asynccontextmanager
-    async def _remote(self) -> AsyncIterator[Any]:
-        address = self.source.address
-
-        def http_client(*_: object, **__: object) -> httpx2.AsyncClient:
-            return httpx2.AsyncClient(
-                headers=address.headers,
-                auth=user_auth(address, self.context.home),
-                timeout=httpx2.Timeout(30, read=None),
-                event_hooks={"response": [self._note_status]},
-                **http_options(address),
-            )
-
-        if address.transport == "sse":
-            opening = sse_client(
-                address.url, httpx_client_factory=http_client, max_sse_event_size=MESSAGE_LIMIT
-            )
-            async with opening as streams:
-                yield streams
-            return
-        async with (
-            http_client() as http,
-            streamable_http_client(
-                address.url,
-                http_client=http,
-                max_sse_event_size=MESSAGE_LIMIT,
-                keep_open_on_network_error=True,
-            ) as streams,
-        ):
-            yield streams
-
-    async def _note_status(self, response: httpx2.Response) -> None:
-        if response.request.method == "POST":
-            self._refusal = f" (HTTP {response.status_code})" if response.is_error else ""
-
     async def _listen(self, subscribed: asyncio.Event) -> None:
         """On the current revision, notices come only to those who subscribe."""
         while True:
             with contextlib.suppress(Exception):
-                async with self._client.listen(tools_list_changed=True) as notices:
+                async with self._client.listen(tools_list_changed=True, prompts_list_changed=True) as notices:
                     subscribed.set()
                     self.verified = False
                     async for _ in notices:
@@ -177,7 +233,7 @@ class McpConnection(SourceConnection):
             await asyncio.sleep(_RELISTEN_S)
 
     async def _on_message(self, message: object) -> None:
-        if isinstance(message, ToolListChangedNotification) and self.protocol not in MODERN_PROTOCOL_VERSIONS:
+        if isinstance(message, _LIST_CHANGED) and self.protocol not in MODERN_PROTOCOL_VERSIONS:
             self.on_list_changed()
 
     async def _take_listing(self, message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
@@ -185,7 +241,7 @@ class McpConnection(SourceConnection):
         result = await call_next(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
-        name = self.source.rules.name
+        name, self._meta = self.source.rules.name, message.meta
         specs = specs_of(result["tools"], lambda problem: self.context.log("mcp_tool_skipped", name, problem))
         self._listed += specs
         plain = b'{"type":"object"}'
@@ -195,15 +251,27 @@ class McpConnection(SourceConnection):
         ]
         return result | {"tools": tools}
 
+    def _failure(self, kind: type[SourceError], error: BaseException) -> SourceError:
+        failure = kind(self._explain(error))
+        failure.needs_login = _login_needed(error) is not None
+        return failure
+
     def _explain(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if any(isinstance(found, AuthorizationRequiredError) for found in (error, error.__cause__)):
-            return f"it needs a login. Run `hotbed mcp login {self.source.rules.name}`"
+        if needed := _login_needed(error):
+            login = f"Run `hotbed mcp login {self.source.rules.name}`"
+            if not (needed.challenge and needed.challenge.insufficient_scope):
+                return f"it needs a login. {login}"
+            self.context.challenges[self.source.address.url] = needed.challenge
+            return self.context.redact(f"it needs the scopes {' '.join(needed.challenge.scopes)}. {login}")
         if self._process and self._process.died:
             return self._process.exit_message()
-        return self.context.explain(error) + self._refusal
+        status = current_exchange.get().status
+        return self.context.explain(error) + (f" (HTTP {status})" if status >= 400 else "")
 
 
-def _is_loss(error: Exception) -> bool:
-    return isinstance(error, _NEVER_RAN) or (isinstance(error, MCPError) and error.code == CONNECTION_CLOSED)
+def _login_needed(error: BaseException) -> AuthorizationRequiredError | None:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return next(
+        (each for each in (error, error.__cause__) if isinstance(each, AuthorizationRequiredError)), None
+    )

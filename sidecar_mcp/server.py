@@ -11,12 +11,13 @@ import msgspec
 from hotbed.backoff import backoff_s
 from hotbed.protocol import sidecar
 from hotbed.protocol.records import Text
-from hotbed.protocol.sidecar import Changed, Health, Listed, Redefined, Returned, ToCaller, Unavailable
-from hotbed.protocol.tool_spec import ToolSpec
+from hotbed.protocol.sidecar import Changed, Health, Listed, Redefined, Returned, SidecarAnswer, Unavailable
+from hotbed.protocol.tool_spec import Catalogue, PromptSpec, ToolSpec
 from hotbed.settings.sources import Source
 from sidecar_mcp.connection import NotSent, SourceConnection, SourceError
 from sidecar_mcp.connector import Connector
 from sidecar_mcp.context import SidecarContext
+from sidecar_mcp.requester import Requester, current_requester
 
 KEPT_FRESH_S = 4 * 3600  # after its last use
 _REFRESH_AT = 0.75  # of a catalogue's life
@@ -32,7 +33,9 @@ class Server:
         self.retired = False
         self._loop = asyncio.get_running_loop()
         self.size = len(msgspec.json.encode(source))
-        self._tools: dict[str, ToolSpec] | None = None  # only while it runs: the catalogue is on disk
+        self._catalogue: Catalogue | None = None  # only while it runs: otherwise it is on disk
+        self._tools: dict[str, ToolSpec] = {}  # the catalogue's, by name
+        self._needs_login = False
         self._tool_count: int | None = None
         self._fetching: asyncio.Task[SourceConnection] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -59,7 +62,8 @@ class Server:
     def invalidate(self) -> None:
         """The one path for every change: a notice, an edit, a login, a connect or a disconnect."""
         self._invalidations += 1
-        self._tools, self._tool_count, self._error, self._failures = None, None, "", 0
+        self._use(None)
+        self._tool_count, self._error, self._failures = None, "", 0
         self._due_at = self._began_at + _LEAST_PAUSE_S
         invalidate(self.source.rules.key, self._context)
         self._schedule()
@@ -71,7 +75,7 @@ class Server:
         self._context.on_change()
         if self._error and not patient:
             return Unavailable(self._error)
-        stale = self._tools is None or not 0 <= time.time() - self._fetched_at < self.source.ttl_s
+        stale = self._catalogue is None or not 0 <= time.time() - self._fetched_at < self.source.ttl_s
         if stale or request.afresh:
             fetching = self._fetch(renew=stale)
             left_s = wait_s if patient else self._began_at + wait_s - time.time()
@@ -82,30 +86,40 @@ class Server:
                 return Unavailable(self._error)
         elif self._cached() is None:  # someone has damaged or removed the file
             self._fetch()
-        return Unavailable("it was stopped") if self._tools is None else Listed(tuple(self._tools.values()))
+        return Unavailable("it was stopped") if self._catalogue is None else Listed(self._catalogue)
+
+    async def prompts(self) -> tuple[PromptSpec, ...]:
+        """From the cache if it can be, so that a list of commands does not wait for the server to start."""
+        if self._catalogue is None:
+            with contextlib.suppress(msgspec.DecodeError):
+                return msgspec.json.decode(self._cached() or b"", type=Catalogue).prompts
+            if not self._error:
+                await self.check()
+        return self._catalogue.prompts if self._catalogue else ()
 
     async def check(self) -> None:
         """Lists its tools now. `health` has the outcome."""
         with self.in_use():
             await asyncio.wait([self._fetch()])
 
-    async def invoke(self, request: sidecar.Invoke) -> ToCaller:
+    async def answer(self, request: sidecar.ServerRequest, requester: Requester) -> SidecarAnswer:
         with self.in_use():
             try:
-                return await self._invoke(request)
+                return await self._answer(request, requester)
             except NotSent:  # on a connection that turned out to be dead
                 try:
-                    return await self._invoke(request)
+                    return await self._answer(request, requester)
                 except NotSent as error:
                     return Unavailable(str(error))
 
     def health(self) -> Health:
         source, connection = self.source, self.connector.current
-        state: sidecar.State = "ready" if connection and self._tools is not None else "stopped"
+        state: sidecar.State = "ready" if connection and self._catalogue else "stopped"
         if self._error or (state == "stopped" and self._is_fetching):
             state = "failed" if self._error else "starting"
         health = Health(source.rules.name, state, source.address.transport, source.origin, source.workspace)
         health.tools, health.error = self._tool_count, self._error
+        health.needs_login = self._needs_login and bool(self._error)
         if connection:
             health.protocol, health.pid = connection.protocol, connection.pid
         return health
@@ -114,7 +128,7 @@ class Server:
         if self._fetching is not None:
             self._fetching.cancel()
         self.connector.disconnect()
-        self._tools = None
+        self._use(None)
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -126,37 +140,48 @@ class Server:
             self._used_at = time.time()
             self._loop.call_soon(self._schedule)
 
-    async def _invoke(self, request: sidecar.Invoke) -> ToCaller:
+    def _use(self, catalogue: Catalogue | None) -> None:
+        self._catalogue = catalogue
+        self._tools = {tool.name: tool for tool in catalogue.tools} if catalogue else {}
+
+    async def _answer(self, request: sidecar.ServerRequest, requester: Requester) -> SidecarAnswer:
         connection = self.connector.current
-        if connection is None or not connection.verified or self._tools is None:
+        if connection is None or not connection.verified or self._catalogue is None:
             await asyncio.wait([fetching := self._fetch()])  # which cancelling this call leaves running
-            if fetching.cancelled() or fetching.exception() or self._tools is None:
+            if fetching.cancelled() or fetching.exception() or self._catalogue is None:
                 return Unavailable(self._error or "it was stopped")
             connection = fetching.result()
         if not connection.usable:
             raise NotSent("it closed the connection")
-        tool = self._tools.get(request.tool)
-        if tool is None or tool.digest != request.digest:
-            return Redefined(tool)
-        return await self._call(connection, request)
+        if isinstance(request, sidecar.Invoke):
+            tool = self._tools.get(request.tool)
+            if tool is None or tool.digest != request.digest:
+                return Redefined(tool)
+            self._context.counters["calls"] += 1
+            self._context.on_change()
+        return await self._send(connection, request, requester)
 
-    async def _call(self, connection: SourceConnection, request: sidecar.Invoke) -> Returned:
-        self._context.counters["calls"] += 1
-        self._context.on_change()
-        connection.calls += 1
+    async def _send(
+        self, connection: SourceConnection, request: sidecar.ServerRequest, requester: Requester
+    ) -> SidecarAnswer:
+        connection.requesters.append(requester)
+        current_requester.set(requester)
         try:
-            async with asyncio.timeout(request.timeout_s):
-                return await connection.call(request.tool, msgspec.json.decode(request.arguments))
+            async with asyncio.timeout(request.timeout_s) as requester.clock:
+                return await connection.answer(request, requester)
         except NotSent:
             raise
         except Exception as error:
             late = isinstance(error, TimeoutError)
             reason = f"no answer came in {request.timeout_s:g} s" if late else self._context.explain(error)
+            if not isinstance(request, sidecar.Invoke):
+                return Unavailable(reason)
             return Returned(
                 (Text(f"The call failed: {reason.rstrip('.')}. {sidecar.UNKNOWN_OUTCOME}"),), True
             )
         finally:
-            connection.calls -= 1
+            requester.clock = None
+            connection.requesters.remove(requester)
             if not connection.usable:
                 connection.drop()
 
@@ -181,6 +206,7 @@ class Server:
         except Exception as error:
             self._context.counters["fetch_failures"] += 1
             self._error, self._failures = self._context.explain(error), self._failures + 1
+            self._needs_login = isinstance(error, SourceError) and error.needs_login
             self._due_at = time.time() + backoff_s(self._failures, _FIRST_RETRY_S, _LAST_RETRY_S)
             self._context.log("mcp_server_failed", self.source.rules.name, self._error)
             raise
@@ -194,21 +220,29 @@ class Server:
 
     async def _list_and_store(self, renew: bool) -> SourceConnection:
         """A list that an invalidation overtook is fetched again, and in the end used without being cached."""
-        for _ in range(_FETCH_ROUNDS):
+        for attempt in range(_FETCH_ROUNDS):
             connection = await self.connector.connection()
             invalidations, epoch = self._invalidations, await self._begin() if renew else None
-            connection.verified, self._tools, self._tool_count = True, None, None
+            connection.verified, self._tool_count = True, None
+            self._use(None)
             try:
                 async with asyncio.timeout(sidecar.LIST_TIMEOUT_S):
-                    tools = await connection.list_tools()
+                    catalogue = await connection.catalogue()
+            except NotSent:  # the server has restarted, and forgotten the connection
+                if attempt:
+                    raise
+                continue
             except TimeoutError:
                 connection.drop()
                 raise SourceError(
                     f"it did not list its tools within {sidecar.LIST_TIMEOUT_S:.0f} s"
                 ) from None
-            if await self._store(epoch, msgspec.json.encode(tools)) and invalidations == self._invalidations:
+            if (
+                await self._store(epoch, msgspec.json.encode(catalogue))
+                and invalidations == self._invalidations
+            ):
                 break
-        self._tools = {tool.name: tool for tool in tools}
+        self._use(catalogue)
         self._tool_count = len(self._tools)
         return connection
 

@@ -12,9 +12,10 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, Self
 
 import anyio
+import msgspec
 import psutil
 from mcp.shared.message import SessionMessage
-from mcp_types import INTERNAL_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
+from mcp_types import INTERNAL_ERROR, jsonrpc_message_adapter
 
 from hotbed.content.text import load_foreign_json
 from hotbed.processes.child import ChildProcess, StdioPipes, stdio_pipes
@@ -25,6 +26,7 @@ from hotbed.settings.sources import Source
 from sidecar_mcp.confinement import starter_for
 from sidecar_mcp.connection import MESSAGE_LIMIT, SourceError
 from sidecar_mcp.context import SidecarContext
+from sidecar_mcp.stdio_calls import StdioCalls
 
 _EXIT_WAIT_S = 1.0  # after its stdin closes, and again after SIGTERM
 _FLUSH_S = 0.1
@@ -74,6 +76,14 @@ class _Lines(asyncio.Protocol):
         self._partial, self._whole = bytearray(), True
         if line.strip():
             self._on_line(line, whole)
+
+
+def _decoded(line: bytes) -> object:
+    """Raises ValueError."""
+    try:
+        return msgspec.json.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # such as for half a surrogate pair
+        return load_foreign_json(line.decode(errors="replace"))
 
 
 class _Stdin:
@@ -131,6 +141,8 @@ class ServerProcess:
             try:
                 writer, _ = await loop.connect_write_pipe(asyncio.Protocol, stdin)
                 pipes.callback(writer.abort)
+                self.calls = StdioCalls(writer)
+                pipes.callback(self.calls.close)
                 pipes.callback((await loop.connect_read_pipe(lambda: output, stdout))[0].close)
                 pipes.callback((await loop.connect_read_pipe(lambda: errors, stderr))[0].close)
                 output.ended.add_done_callback(lambda _: self._end())
@@ -181,33 +193,39 @@ class ServerProcess:
         self.died = self.died or not self._stopping
         self._on_end()
         # Calls in flight fail once the exit status is known, so that they can tell it.
-        self._child.exited.add_done_callback(lambda _: self._inbox.close())
-        self._child.exited.get_loop().call_later(_EXIT_WAIT_S, self._inbox.close)
+        self._child.exited.add_done_callback(lambda _: self._fail_requests())
+        self._child.exited.get_loop().call_later(_EXIT_WAIT_S, self._fail_requests)
+
+    def _fail_requests(self) -> None:
+        self._inbox.close()
+        self.calls.close()
 
     def _on_output(self, line: bytes, whole: bool) -> None:
         if not whole:
             self._refuse(line)
             return
-        noise, brace, rest = (text := line.decode(errors="replace")).partition("{")
+        start = max(line.find(b"{"), 0)
+        noise = line[:start]
         try:
-            self._deliver(
-                jsonrpc_message_adapter.validate_python(load_foreign_json(brace + rest), by_name=False)
-            )
+            self._deliver(_decoded(line[start:]))
         except ValueError:
-            noise = text
+            noise = line
         if noise.strip():
-            self._context.log("mcp_stdout_skipped", self._name, noise)
+            self._context.log("mcp_stdout_skipped", self._name, noise.decode(errors="replace"))
 
     def _refuse(self, ends: bytes) -> None:
         problem = f"The server sent a message over the limit of {MESSAGE_LIMIT} bytes."
         self._context.log("mcp_stdout_skipped", self._name, problem)
         if found := _ID.search(ends):
-            error = ErrorData(code=INTERNAL_ERROR, message=problem)
-            self._deliver(JSONRPCError(jsonrpc="2.0", id=int(found[1] or found[2]), error=error))
+            error = {"code": INTERNAL_ERROR, "message": problem}
+            self._deliver({"jsonrpc": "2.0", "id": int(found[1] or found[2]), "error": error})
 
-    def _deliver(self, message: Any) -> None:
-        with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
-            self._inbox.send_nowait(SessionMessage(message))
+    def _deliver(self, message: object) -> None:
+        """Raises ValueError."""
+        if not self.calls.take(message):
+            checked = jsonrpc_message_adapter.validate_python(message, by_name=False)
+            with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+                self._inbox.send_nowait(SessionMessage(checked))
 
     def _on_stderr(self, line: bytes, whole: bool) -> None:
         text = line.decode(errors="replace").strip() if whole else "(a very long line)"

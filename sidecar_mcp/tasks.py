@@ -1,4 +1,4 @@
-"""What the `mcp` and `integrations` commands ask of the sidecar."""
+"""What the supervisor's routes ask of the sidecar."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
-from hotbed.protocol.sidecar import RunTask
+from hotbed.protocol.sidecar import LIST_TIMEOUT_S, ListResources, ResourcesListed, RunTask
 from sidecar_mcp.connection import SourceError
 from sidecar_mcp.context import SidecarContext
 from sidecar_mcp.oauth import log_in
+from sidecar_mcp.requester import Requester
 from sidecar_mcp.server import Server, invalidate
 
 if TYPE_CHECKING:
@@ -31,6 +32,13 @@ class Tasks:
             case "accounts":
                 with server.in_use():
                     return {"accounts": await (await _composio(server)).accounts()}
+            case "prompts":
+                return {"prompts": await server.prompts()}
+            case "resources":
+                nobody = Requester(None, 0, lambda _: None)
+                nobody.finish(answered=True)
+                listed = await server.answer(ListResources(request.key, LIST_TIMEOUT_S), nobody)
+                return {"resources": listed.resources if isinstance(listed, ResourcesListed) else ()}
             case "disconnect":
                 await self._change(server, request, None)
             case "finish":
@@ -66,7 +74,7 @@ class Tasks:
                 elif request.task == "connect":
                     await (await _composio(server)).connect(request.argument, show)
                 else:
-                    await log_in(server.source.address, self._context.home, show)
+                    await log_in(server.source.address, self._context, show)
             finally:
                 self._invalidate_everywhere(server.source.fingerprint)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from harness_host.builtin.budget import Meter
 from harness_host.builtin.context.conversation import Conversation
+from harness_host.builtin.context.mcp_references import referenced
 from harness_host.builtin.context.notes import ask_git, ask_git_ahead, compose_note
 from harness_host.builtin.prefill import Prefill
 from harness_host.model.types import Model, ToolDefinition
@@ -16,6 +17,7 @@ from harness_host.tools.mcp.toolset import McpTools
 from harness_host.tools.shell import Shell
 from harness_host.tools.source import ToolSource
 from hotbed.protocol.frames import LoadHarness, PromptCompiled
+from hotbed.protocol.records import Content
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,9 @@ class AgentRuntime:
         self.supervisor, self.meter = supervisor, meter
         self.tools: dict[str, Tool] = {}
         self._mcp = next((source for source in agent.tools if isinstance(source, McpTools)), None)
+        tools = self._gather_tools()
         self.conversation = Conversation(
-            load.context, agent.model, self.profile.settings, agent.prompt, self._gather_tools()
+            load.context, agent.model, self.profile.settings, self._system(), tools
         )
         self.prefill = Prefill(self.conversation, supervisor, self._next_note)
         self._connecting: asyncio.Task[None] | None = None
@@ -56,8 +59,10 @@ class AgentRuntime:
 
     @property
     def arrived_tools(self) -> str:
-        """A directory of the tools that came too late for the request's definitions."""
-        return directory(self._mcp.arrived(), ()) if self._mcp and self._mcp.unlisted else ""
+        """A directory of the tools that came too late for the request's definitions, and their instructions."""
+        if not (self._mcp and self._mcp.unlisted):
+            return ""
+        return f"{directory(self._mcp.arrived(), ())}\n{self._mcp.instructions(late=True)}".strip()
 
     def prime(self) -> None:
         """Start what a prompt would otherwise wait for. One that comes meanwhile joins in."""
@@ -75,11 +80,17 @@ class AgentRuntime:
         found = [await source.discover(reporter) for source in self.agent.tools]
         if any(found):
             self.prefill.stop()  # it has other tools
-            self.conversation.offer(self._gather_tools())
+            self.conversation.offer(self._gather_tools(), self._system())
 
     def note(self) -> str:
         """What goes ahead of a prompt now."""
         return compose_note(self.workspace_prompt, self.profile.settings, self.arrived_tools)
+
+    async def referenced(self, prompt: Content, reporter: Reporter) -> Content:
+        """The MCP prompt and resources that a person's text names. Raises HotbedError."""
+        if self._mcp is None:
+            return ()
+        return await referenced(self._mcp, prompt, self.tool_context, self.conversation.window, reporter)
 
     def refresh_tools(self) -> None:
         for source in self.agent.tools:
@@ -93,6 +104,11 @@ class AgentRuntime:
         self.conversation.client.close()
         for source in self.agent.tools:
             source.close()
+
+    def _system(self) -> str:
+        """For the tools that were last gathered."""
+        instructions = self._mcp and self._mcp.instructions()
+        return f"{self.agent.prompt}\n\n{instructions}" if instructions else self.agent.prompt
 
     def _gather_tools(self) -> list[ToolDefinition]:
         tools = [tool for source in self.agent.tools for tool in source.tools()]

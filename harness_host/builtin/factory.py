@@ -8,7 +8,13 @@ from msgspec.structs import replace
 from harness_host.builtin.agent import Agent, AgentRuntime
 from harness_host.builtin.budget import Meter
 from harness_host.builtin.context.notes import compose_note
-from harness_host.builtin.executor.calls import approve, ask_question, check_rules, current_call
+from harness_host.builtin.executor.calls import (
+    approve,
+    ask_for_server,
+    ask_question,
+    check_rules,
+    current_call,
+)
 from harness_host.builtin.loop import run_agent
 from harness_host.builtin.run import AgentRun
 from harness_host.model.client import HttpModel
@@ -77,7 +83,7 @@ def load_agent(
         extra.append(AskUser(context, ask_question))
     tools: list[ToolSource] = [BuiltinTools(context, shell, model.context_window, load.context, extra)]
     if profile.mcp:
-        tools.append(McpTools(load, profile.mcp, model.context_window))
+        tools.append(McpTools(load, profile.mcp, model.context_window, context, ask_for_server))
     agent = Agent(load.workspace_prompt.system, tuple(tools), model, model_at(profile.fallback_model))
     return AgentRuntime(agent, load, context, shell, supervisor, meter)
 

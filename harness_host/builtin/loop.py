@@ -28,7 +28,7 @@ async def run_agent(run: AgentRun) -> Ending:
             repetition.reset()
         if limit := repetition.exceeded() or run.budget.exceeded():
             return Ending("", limit)
-        run.take_steering()
+        await run.take_steering()
         await pause_if_asked(run)
         run.runtime.refresh_tools()
         await run.compactor.make_room()

@@ -58,11 +58,18 @@ class AgentRun:
         self.reporter.record(message)
         self.conversation.add(message)
 
-    def take_steering(self) -> None:
+    async def take_steering(self) -> None:
         while self.steering:
             steer = self.steering.popleft()
             skill = started_skill(self.runtime.workspace_prompt, steer.content)
-            self.tell((Text(skill), *steer.content) if skill else steer.content)
+            try:
+                added = (
+                    (Text(skill),) if skill else await self.runtime.referenced(steer.content, self.reporter)
+                )
+            except HotbedError as error:  # the turn's own work goes on
+                self.reporter.warn(error.message)
+                added = (Text(f"The user's command failed: {error.message}"),)
+            self.tell((*added, *steer.content))
             self.reporter.emit(Steered(steer.input_id, text_of(steer.content)))
 
     def withdraw(self, refusal: HotbedError) -> None:

@@ -30,7 +30,7 @@ from hotbed.protocol.events import (
     TerminalPayload,
 )
 from hotbed.protocol.frames import Pause, RunHarness, Steer, TurnKind
-from hotbed.protocol.records import Note, StepKey, UserMessage, text_of
+from hotbed.protocol.records import Image, Note, StepKey, UserMessage, text_of
 
 _TITLE = "Give this request a title of at most six words. Reply with the title alone."
 
@@ -165,10 +165,15 @@ class BuiltinTurn:
             note = f"{note}\n\n{skill}"
         if self._request.jobs == "ended" and self._run.stored:
             note = f"{note}\n\n{await runtime.shell.jobs.take_notice()}"
-        if skill or note != conversation.context.note:
+        from_servers = await runtime.referenced(prompt.content, self._reporter) if runtime.profile.mcp else ()
+        if from_servers:
+            note = f"{note}\n\n{text_of(from_servers)}"
+        if skill or from_servers or note != conversation.context.note:
             self._reporter.record(Note(prompt.input_id, 0, note))
             prompt = with_note(prompt, note)
         conversation.add(prompt)
+        if from_servers and (images := tuple(block for block in from_servers if isinstance(block, Image))):
+            self._run.tell(images)  # a note holds only text
 
     async def _end_hooks(self, details: HookInput) -> None:
         if self._owes_end_hooks:

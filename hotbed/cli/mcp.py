@@ -15,11 +15,11 @@ from hotbed.client.replies import read_reply
 from hotbed.client.requests import caller
 from hotbed.errors import HotbedError
 from hotbed.protocol.replies import CheckedServers, IntegrationProgress, LoginProgress
-from hotbed.protocol.sidecar import Health
+from hotbed.protocol.sidecar import LIST_TIMEOUT_S, START_TIMEOUT_S, Health
 from hotbed.settings.config import CONFIG_LIMIT
 from hotbed.settings.fingerprints import FileFingerprints
 from hotbed.settings.home import Home
-from hotbed.settings.mcp_file import McpFile, parse_entry, workspace_mcp_file
+from hotbed.settings.mcp_file import McpFile, parse_entry, parse_oauth, workspace_mcp_file
 from hotbed.ui.terminal import counted, one_line
 
 _PROJECT = click.option("--project", is_flag=True, help="In this folder's .mcp.json, not your own mcp.json.")
@@ -52,6 +52,17 @@ def list_servers(as_json: bool) -> None:
 )
 @click.option("-H", "--header", multiple=True, metavar="'NAME: VALUE'", help="Sent with each request.")
 @click.option("--required", is_flag=True, help="Turns wait longer for its tools.")
+@click.option("--client-id", metavar="ID", help="Of an OAuth client that you have registered.")
+@click.option(
+    "--client-secret", metavar="SECRET", help="That client's. '${VARIABLE}' keeps it out of the file."
+)
+@click.option(
+    "--callback-port",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+    help="Of http://localhost:PORT/callback.",
+)
+@click.option("--check/--no-check", default=True, help="Add it only if it works now.")
 @_PROJECT
 def add(
     name: str,
@@ -59,22 +70,48 @@ def add(
     env: tuple[str, ...],
     header: tuple[str, ...],
     required: bool,
+    client_id: str | None,
+    client_secret: str | None,
+    callback_port: int | None,
+    check: bool,
     project: bool,
 ) -> None:
     """Add a server, and check that it works. A value may hold ${VARIABLE}."""
     entry = _entry(target, env, header) | ({"required": True} if required else {})
+    given = {"clientId": client_id, "clientSecret": client_secret, "callbackPort": callback_port}
+    if oauth := {key: value for key, value in given.items() if value}:
+        if "url" not in entry:
+            raise click.UsageError("OAuth is for a server with a URL.")
+        entry["oauth"] = oauth
     try:
         parse_entry(name, entry).transport  # noqa: B018
+        parse_oauth(oauth)
     except ValueError as error:
         raise HotbedError("bad_request", f"{name!r} cannot be added: {error}.") from None
     file = _open(project)
     if name in file.entries:
         raise HotbedError("bad_request", f"{file.path} already has {name!r}. `hotbed mcp remove` removes it.")
     file.tables[-1][name] = entry
-    _save(file, f"Added {name} to", project)
-    if not project:
-        for server in read_reply(_post("/v1/mcp/check", name=name), CheckedServers).servers:
-            click.echo(_described(server))
+    _save(file)
+    try:
+        outcome = _checked(name) if check and not project else []
+    except (HotbedError, KeyboardInterrupt):
+        _remove(name, project)
+        raise
+    _report(f"Added {name} to {file.path}.", project)
+    for server in outcome:
+        click.echo(_described(server))
+
+
+def _checked(name: str) -> list[Health]:
+    """One that only needs a login has passed. Raises HotbedError."""
+    document = _post("/v1/mcp/check", name=name, wait_s=START_TIMEOUT_S + LIST_TIMEOUT_S)
+    servers = read_reply(document, CheckedServers).servers
+    for server in servers:
+        if server.state not in ("ready", "disabled") and not server.needs_login:
+            cause = one_line(server.error.rstrip(".") or server.state, 1500)
+            raise HotbedError("mcp_failed", f"{name} was not added: {cause}. `--no-check` adds it anyway.")
+    return servers
 
 
 @mcp.command()
@@ -82,14 +119,20 @@ def add(
 @_PROJECT
 def remove(name: str, project: bool) -> None:
     """Remove a server."""
+    _report(f"Removed {name} from {_remove(name, project)}.", project)
+
+
+def _remove(name: str, project: bool) -> str:
+    """Returns the file's path."""
     file = _open(project)
     if name not in file.entries:
         raise HotbedError("bad_request", f"{file.path} has no server named {name!r}.")
     for table in file.tables:
         table.pop(name, None)
-    _save(file, f"Removed {name} from", project)
+    _save(file)
     if Client().is_up():
         _post("/v1/mcp/check", name=name, wait_s=0)  # so that it stops now, and not at the next turn
+    return file.path
 
 
 @mcp.command()
@@ -178,16 +221,17 @@ def _open(project: bool) -> McpFile:
     return file
 
 
-def _save(file: McpFile, what: str, project: bool) -> None:
+def _save(file: McpFile) -> None:
     path = Path(file.path).resolve()  # it may be a link into someone's dotfiles
     make_folders(path.parent)
     mode = path.stat().st_mode if path.exists() else 0o600
     with replacing(path) as draft:
         os.fchmod(draft.fileno(), mode)
         draft.write(json.dumps(file.document, indent=2, ensure_ascii=False).encode(errors="replace") + b"\n")
-    click.echo(
-        one_line(f"{what} {file.path}.", 1500) + (" Run `hotbed trust` to accept it." if project else "")
-    )
+
+
+def _report(change: str, project: bool) -> None:
+    click.echo(one_line(change, 1500) + (" Run `hotbed trust` to accept it." if project else ""))
 
 
 def _visit(url: str | None, browser: bool) -> None:

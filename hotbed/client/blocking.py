@@ -110,6 +110,9 @@ class Session:
     def keep(self, *, model: str | None = None, max_permission_mode: str | None = None) -> Document:
         return finish(self._session.keep(model=model, max_permission_mode=max_permission_mode))
 
+    def resources(self) -> list[Document]:
+        return finish(self._session.resources())
+
     def fork(self, *, before: str | None = None) -> "Session":
         return Session(finish(self._session.fork(before=before)))
 

@@ -124,6 +124,13 @@ class AsyncSession:
         change = {"model": model, "max_permission_mode": max_permission_mode}
         return await self._pool.call("PATCH", session_path(self.id), encoded(change), repeatable=True)
 
+    async def resources(self) -> list[Document]:
+        """Those of its MCP servers. A prompt that holds one's `mention` has it attached."""
+        listed = await self._pool.call(
+            "POST", session_path(self.id, "resources"), b"{" + self._caller, repeatable=True
+        )
+        return list(listed["resources"])
+
     async def fork(self, *, before: str | None = None) -> "AsyncSession":
         """A copy with the same options. `before` is the id of the first turn to leave out."""
         copy = await self._pool.call("POST", session_path(self.id, "fork"), encoded({"before": before}))

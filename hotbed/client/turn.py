@@ -250,7 +250,8 @@ class AsyncTurn:
             returned = self._on_permission(asked)
             given = await returned if isinstance(returned, Awaitable) else returned
             decision = given if isinstance(given, Decision) else Decision(bool(given))
-            if asked.question and not decision.message:  # a plain yes answers nothing
+            # A plain yes answers nothing, except that it takes the default of an MCP server's question.
+            if asked.question and not decision.message and "server" not in asked.question:
                 decision = Decision(False)
         finally:
             await self.answer(asked.request_id, **decision._asdict())

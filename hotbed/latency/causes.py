@@ -65,7 +65,7 @@ def of_overhead(sample: Sample, usual: Usual, *, misses_are_usual: bool) -> Caus
         if stage in sample.times and usual[stage].size
     }
     if (waited := _sidecar_wait(sample)) > excess / 2:
-        return "cold_sidecar", f"waited {waited / 1000:,.0f} ms for outside tools"
+        return "cold_sidecar", f"waited {waited / 1000:,.0f} ms for MCP tools"
     if over.get("queue", 0) > excess / 2:
         return "queued", "it waited for an earlier turn, a free slot or its session's log"
     if "missed_standby" in signs(sample) and not misses_are_usual:

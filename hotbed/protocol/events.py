@@ -77,11 +77,12 @@ class Rule(Struct, frozen=True):
     exact: bool
 
 
-class Question(Struct):
-    """From the agent. The answer need not be one of the `choices`."""
+class Question(Struct, omit_defaults=True):
+    """From the agent, or from the MCP `server`. The answer need not be one of the `choices`."""
 
     text: str
     choices: list[str]
+    server: str | None = None  # then allowing with no message confirms, or takes the default
 
 
 class Hunk(Struct, frozen=True):
@@ -216,6 +217,7 @@ class TodosChanged(EventPayload):
     todos: list[Todo]
 
 
+DENIED_BY_USER = "the user said no"  # starts the `reason` of such a resolution
 NETWORK_TOOL = "network"  # the `tool_name` of a request for a command's connection, which is no call
 
 

@@ -334,6 +334,12 @@ class RequestPause(RunnerRequest):
     has_processes: bool  # that its commands left running
 
 
+class WithdrawQuestion(RunnerRequest):
+    """The MCP server that asked during this call no longer waits for the answer."""
+
+    call_id: str
+
+
 class StartJob(RunnerRequest):
     command: str
     env: dict[str, str]
@@ -385,6 +391,7 @@ FromRunner = (
     | Spawned
     | CheckRules
     | RequestApproval
+    | WithdrawQuestion
     | RequestPause
     | StartJob
     | UseJob

@@ -166,6 +166,21 @@ class CheckedServers(Struct):
     servers: list[Health]
 
 
+class ServerResource(Struct):
+    """A prompt that holds its `mention` has it attached. A template's has `{variables}` to fill in first."""
+
+    server: str
+    uri: str
+    name: str
+    description: str
+    template: bool
+    mention: str
+
+
+class ServerResources(Struct):
+    resources: list[ServerResource]
+
+
 class LoginProgress(Struct):
     """First a `url` to visit, which is null if no visit is needed. The step `finish` gives `server`."""
 

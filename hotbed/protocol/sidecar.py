@@ -6,7 +6,7 @@ from msgspec import Raw, Struct, field
 
 from hotbed.protocol.frames import ChannelFrame, Log, Ready, Reaped, Spawned
 from hotbed.protocol.records import Content
-from hotbed.protocol.tool_spec import ToolSpec
+from hotbed.protocol.tool_spec import Catalogue, ResourceSpec, ToolSpec
 from hotbed.settings.sources import Source
 
 TOKEN_BYTES = 64  # a harness's first line
@@ -15,7 +15,7 @@ LIST_TIMEOUT_S = 60.0
 UNKNOWN_OUTCOME = "Its effects are unknown, and it was not sent again. Check them before you repeat it."
 
 State = Literal["starting", "ready", "stopped", "failed"]
-Task = Literal["check", "login", "connect", "finish", "disconnect", "accounts"]
+Task = Literal["check", "login", "connect", "finish", "disconnect", "accounts", "prompts", "resources"]
 
 
 class Health(Struct):
@@ -28,6 +28,7 @@ class Health(Struct):
     protocol: str = ""
     pid: int | None = None
     error: str = ""
+    needs_login: bool = False
 
 
 # From the supervisor.
@@ -112,26 +113,64 @@ class Fetch(HarnessExchange):
     afresh: bool  # the turn has the cache off, though others that share the server may not
 
 
+class Upload(Struct):
+    place: tuple[str | int, ...]  # in the arguments
+    name: str
+    data: bytes
+
+
 class Invoke(HarnessExchange):
     key: str
     tool: str
     digest: str  # of the definition that the model saw
     arguments: Raw
     timeout_s: float
+    uploads: tuple[Upload, ...] = ()
+
+
+class ListResources(HarnessExchange):
+    key: str
+    timeout_s: float
+
+
+class ReadResource(HarnessExchange):
+    key: str
+    uri: str
+    timeout_s: float
+
+
+class GetPrompt(HarnessExchange):
+    key: str
+    name: str
+    arguments: dict[str, str]
+    timeout_s: float
+
+
+class Elicited(HarnessExchange):
+    """The answer to the `Elicit` with that number."""
+
+    number: int = 0
+    action: Literal["accept", "decline", "cancel"] = "cancel"
+    content: dict[str, Any] | None = None
 
 
 class Abandon(HarnessExchange):
     pass
 
 
-FromHarness = Fetch | Invoke | Abandon
+ServerRequest = Invoke | ListResources | ReadResource | GetPrompt
+FromHarness = Fetch | ServerRequest | Elicited | Abandon
 
 
 # To a harness.
 
 
 class Listed(HarnessExchange):
-    tools: tuple[ToolSpec, ...]
+    catalogue: Catalogue
+
+
+class ResourcesListed(HarnessExchange):
+    resources: tuple[ResourceSpec, ...]
 
 
 class Returned(HarnessExchange):
@@ -149,4 +188,23 @@ class Unavailable(HarnessExchange):
     reason: str
 
 
-ToCaller = Listed | Returned | Redefined | Unavailable
+class Progressed(HarnessExchange):
+    text: str
+
+
+class Elicit(HarnessExchange):
+    """The server wants the user to fill in a form, or else to visit a URL. A request has one of these at a time."""
+
+    number: int
+    message: str
+    schema: dict[str, Any]
+    url: str
+
+
+class ElicitationEnded(HarnessExchange):
+    """The server no longer waits for the answer."""
+
+
+SidecarAnswer = Listed | ResourcesListed | Returned | Redefined | Unavailable
+Interim = Progressed | Elicit | ElicitationEnded  # any number of these may come before the answer
+ToCaller = SidecarAnswer | Interim

@@ -10,12 +10,13 @@ from msgspec import Meta, Struct
 from hotbed.content.text import load_foreign_json
 from hotbed.errors import HotbedError
 from hotbed.settings.config import CONFIG_LIMIT
-from hotbed.settings.sources import Transport
+from hotbed.settings.sources import OAuthSettings, Transport
 
 SERVERS_LIMIT = 100
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])")
+_PRIVATE_URL = re.compile(r"https://|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?/")
 _TRANSPORTS: dict[str, Transport] = {
     "stdio": "stdio",
     "http": "http",
@@ -48,6 +49,8 @@ class Entry(
     ask: tuple[str, ...] = ()
     timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600
     sandbox: bool | dict[str, Any] = False  # an object is another host's
+    roots: tuple[str, ...] | None = None
+    oauth: bool | dict[str, Any] = {}  # a boolean is another host's
 
     @property
     def transport(self) -> Transport:
@@ -79,6 +82,24 @@ def parse_entry(name: str, raw: object) -> Entry:
     if entry.env_file:
         raise ValueError("`envFile` is not supported; name the variables in `env`")
     return entry
+
+
+def parse_oauth(raw: dict[str, Any]) -> OAuthSettings:
+    """Raises ValueError."""
+    if isinstance(scopes := raw.get("scopes", raw.get("scope")), str):
+        raw = raw | {"scopes": scopes.split()}
+    try:
+        oauth = msgspec.convert(raw, OAuthSettings, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"in `oauth`: {error}") from None
+    has_credentials = oauth.client_secret or oauth.private_key
+    if not oauth.client_id and (has_credentials or oauth.identity_provider):
+        raise ValueError("its `oauth` needs a `clientId`")
+    if oauth.grant == "client_credentials" and not has_credentials:
+        raise ValueError("the grant client_credentials needs a `clientSecret` or a `privateKey`")
+    if oauth.identity_provider and not _PRIVATE_URL.match(oauth.identity_provider.token_url):
+        raise ValueError("its `tokenUrl` must start with https://")
+    return oauth
 
 
 def workspace_mcp_file(workspace: str) -> str:

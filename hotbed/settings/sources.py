@@ -1,8 +1,8 @@
 """Where the sidecar's tools come from: an MCP server, or Composio."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hotbed.settings.start_folder import StartFolder
 
@@ -38,6 +38,28 @@ class ServerSandbox(Struct, frozen=True):
     hosts: tuple[str, ...]
 
 
+class IdentityProvider(Struct, frozen=True, rename="camel"):
+    token_url: str
+    id_token: str
+    client_id: str = ""
+    client_secret: str = ""
+
+
+class OAuthSettings(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """An entry's `oauth`. With none of it, Hotbed registers itself and a person logs in."""
+
+    client_id: str = ""
+    client_secret: str = ""
+    private_key: str = ""
+    signing_algorithm: str = "RS256"
+    client_metadata_url: str = ""
+    callback_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    issuer: str = ""
+    scopes: tuple[str, ...] = ()
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    identity_provider: IdentityProvider | None = None
+
+
 class SourceAddress(Struct, frozen=True, omit_defaults=True):
     """What makes a server the one that it is. Its fingerprint is a digest of this."""
 
@@ -52,6 +74,8 @@ class SourceAddress(Struct, frozen=True, omit_defaults=True):
     ca_dir: str = ""
     user: str = ""  # Composio's
     sandbox: ServerSandbox | None = None
+    roots: tuple[str, ...] = ()  # absolute, or relative to the workspace
+    oauth: OAuthSettings = OAuthSettings()
 
     def __repr__(self) -> str:
         return f"SourceAddress({self.transport})"  # never a credential

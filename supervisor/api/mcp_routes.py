@@ -1,16 +1,19 @@
-"""The routes behind `hotbed mcp` and `hotbed integrations`."""
+"""The routes behind `hotbed mcp` and `hotbed integrations`, and the list of a session's resources."""
 
 import msgspec
 from aiohttp import web
 
 from hotbed.errors import HotbedError
 from hotbed.protocol import api, replies
+from hotbed.protocol.mcp_references import mention
 from hotbed.protocol.sidecar import Task
+from hotbed.settings.harnesses import BUILT_IN
 from supervisor.api.replies import read_body
 from supervisor.api.route import Route, post
-from supervisor.api.session_routes import existing_folder
+from supervisor.api.session_routes import SESSION, existing_folder
 from supervisor.doctor.mcp import server_health
 from supervisor.mcp.config import COMPOSIO_KEY
+from supervisor.mcp.offers import resources_of
 from supervisor.state import DaemonState
 
 
@@ -25,7 +28,25 @@ class McpRoutes:
             post(
                 "/v1/integrations", self.integrate, "List, connect or disconnect toolkits", body=api.Integrate
             ),
+            post(
+                f"{SESSION}/resources", self.resources, "List the resources of MCP servers", body=api.Caller
+            ),
         ]
+
+    async def resources(self, request: web.Request) -> replies.ServerResources:
+        body = await read_body(request, api.Caller)
+        row = (await self._daemon.sessions.get(request.match_info["session_id"])).stored.row
+        sources = (
+            self._daemon.profiles.mcp_sources(row.workspace, body).sources if row.harness == BUILT_IN else []
+        )
+        return replies.ServerResources(
+            [
+                replies.ServerResource(
+                    server, each.uri, each.name, each.description, each.template, mention(server, each.uri)
+                )
+                for server, each in await resources_of(self._daemon.sidecar, sources)
+            ]
+        )
 
     async def check(self, request: web.Request) -> replies.CheckedServers:
         body = await read_body(request, api.CheckServers)

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import urllib.parse
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import msgspec
 
@@ -16,7 +17,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.sidecar import Health
 from hotbed.settings import providers
 from hotbed.settings.declared import TurnSettings
-from hotbed.settings.mcp_file import SERVERS_LIMIT, Entry, McpFile, Scalar, parse_entry
+from hotbed.settings.mcp_file import SERVERS_LIMIT, Entry, McpFile, Scalar, parse_entry, parse_oauth
 from hotbed.settings.network import CA_VARIABLES, PROXY_VARIABLES, network_for
 from hotbed.settings.sources import ServerSandbox, Source, SourceAddress, SourceRules
 from hotbed.settings.start_folder import start_folder
@@ -31,6 +32,7 @@ _INHERITED = {
 }
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}]*?)(?::-([^}]*))?\}")
 _RELATIVE = re.compile(r"(--?[\w-]+=)?(\.\.?(?:/.*)?)", re.DOTALL)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -108,7 +110,16 @@ def _digest(*parts: object) -> str:
 def _declaration(name: str, entry: Entry) -> str:
     """Without the rules for its tools, whose change is no reason to stop a server."""
     where = entry.command, entry.args, entry.cwd, entry.url, entry.server_url
-    return _digest(name, entry.transport, where, entry.env, entry.headers, entry.sandbox is True)
+    return _digest(
+        name,
+        entry.transport,
+        where,
+        entry.env,
+        entry.headers,
+        entry.sandbox is True,
+        entry.roots,
+        entry.oauth,
+    )
 
 
 class _SourceBuilder:
@@ -124,9 +135,10 @@ class _SourceBuilder:
         name, entry = self._name, self._entry
         address = {"stdio": self._local, "composio": self._composio}.get(entry.transport, self._remote)()
         if entry.sandbox is True and entry.transport == "stdio":
-            roots = settings.writable_roots, settings.readable_roots
+            roots = settings.further_folders, settings.readable_roots
             sandbox = ServerSandbox(self._workspace, *roots, settings.network_allow)
             address = msgspec.structs.replace(address, sandbox=sandbox)
+        address = msgspec.structs.replace(address, roots=self._roots(address, settings))
         for label, value in _labelled(address):
             self._note(label, value)
         fingerprint = _digest(name, address)
@@ -180,7 +192,40 @@ class _SourceBuilder:
     def _remote(self) -> SourceAddress:
         entry = self._entry
         headers = {name: self._fill(value) for name, value in entry.headers.items() if value is not None}
-        return self._at(self._fill(entry.url or entry.server_url), headers)
+        address = self._at(self._fill(entry.url or entry.server_url), headers)
+        oauth = parse_oauth(self._filled_table(entry.oauth if isinstance(entry.oauth, dict) else {}))
+        return msgspec.structs.replace(address, oauth=oauth)
+
+    def _filled_table(self, table: dict[str, Any], *, nested: bool = False) -> dict[str, Any]:
+        filled = {name: value for name, value in table.items() if value is not None}
+        for name, value in filled.items():
+            if isinstance(value, str):
+                filled[name] = self._fill(value).strip()
+                self._note(name, filled[name])
+            elif isinstance(value, dict) and not nested:
+                filled[name] = self._filled_table(value, nested=True)
+        return filled
+
+    def _roots(self, address: SourceAddress, settings: TurnSettings) -> tuple[str, ...]:
+        """A server may drop the folders of its command line for the roots. One elsewhere has no use for any."""
+        if self._entry.roots is not None:
+            return tuple(map(self._path, self._entry.roots))
+        if address.transport == "stdio":
+            needs_roots = not self._names_a_folder(address)
+        else:
+            needs_roots = urllib.parse.urlsplit(address.url).hostname in _LOOPBACK
+        return (".", *map(os.path.expanduser, settings.additional_directories)) if needs_roots else ()
+
+    def _names_a_folder(self, address: SourceAddress) -> bool:
+        """As its last argument, or as the last word of a shell's script. An option's value does not count."""
+        before, last = ("", *address.command)[-2:]
+        is_script = before.startswith("-") and before.endswith("c") and not before.startswith("--")
+        if is_script:
+            before, last = ("", "", *last.split())[-2:]
+            last = last.strip("\"'")
+        if before.startswith("-") or not last:
+            return False
+        return last.startswith(("~", "$")) or os.path.isdir(os.path.join(self._workspace, last))
 
     def _composio(self) -> SourceAddress:
         url = self._fill(self._entry.url) or providers.base_url_of(providers.COMPOSIO, self._env)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import Decision
-from hotbed.protocol.events import PermissionRequested, PermissionResolved, now
+from hotbed.protocol.events import DENIED_BY_USER, PermissionRequested, PermissionResolved, now
 from hotbed.protocol.fold import LoggedTurn
 from hotbed.protocol.records import Answer, ResumePoint, WaitingCall
 from hotbed.settings.declared import TurnSettings
@@ -112,9 +112,10 @@ class Approvals:
         if waiting is None or waiting.is_being_answered:
             raise no_such_request(request_id)
         message = (decision.message or "").strip() or None
-        if waiting.request.question and decision.allow and not message:
+        question = waiting.request.question
+        if question and not question.server and decision.allow and not message:
             raise HotbedError("bad_request", "This request is a question. Give the answer as `message`.")
-        denial = f"the user said no: {message}" if message else "the user said no."
+        denial = f"{DENIED_BY_USER}: {message}" if message else f"{DENIED_BY_USER}."
         answer = Answer(self._writer.row.input_id, request_id, None if decision.allow else denial, message)
         if waiting.is_stored:
             waiting.is_being_answered = True
@@ -132,6 +133,11 @@ class Approvals:
         self._is_over |= refusal == TURN_OVER
         for request_id in list(self.pending):
             self._refuse(request_id, refusal)
+
+    def withdraw_question(self, call_id: str) -> None:
+        for request_id, waiting in list(self.pending.items()):
+            if waiting.request.call_id == call_id and waiting.request.question:
+                self._refuse(request_id, "the server no longer waits for the answer.")
 
     def detach_runner(self) -> None:
         """The turn's runner is gone, and with it every call that had begun to run before it asked."""
@@ -172,7 +178,9 @@ class Approvals:
         self.pending[request_id] = waiting
         self._writer.publish(waiting.request)
         self._writer.write()
-        if not self.waits and (waiting.request.question or not self.attended):
+        question = waiting.request.question
+        answerable = bool(question.server and self.listeners[True]) if question else self.attended
+        if not (self.waits or answerable):
             self._refuse(request_id, NOBODY)
             return
         if not self.waits:

@@ -14,6 +14,7 @@ from hotbed.protocol.frames import (
     StartJob,
     TakeEndedJobs,
     UseJob,
+    WithdrawQuestion,
 )
 from supervisor.checkpoints.recording import Recording
 from supervisor.rules import Rules
@@ -50,6 +51,8 @@ class RunnerRequests:
         match request:
             case RequestApproval():
                 result.refusal, result.message = await self._ask_for_approval(request)
+            case WithdrawQuestion():
+                self._turn.approvals.withdraw_question(request.call_id)
             case CheckRules():
                 row = self._turn.session.stored.row
                 result.ruled = self._rules.verdict(row.session_id, row.workspace, request.subjects)

@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,8 @@ def test_servers_are_added_listed_used_and_removed_without_a_restart(project):
     cli, entry = project.daemon.cli, odd()
     assert "mine: ready, 1 tool" in cli("mcp", "add", "mine", "--", entry["command"], *entry["args"]).stdout
     assert cli("mcp", "add", "mine", "--", "true").returncode == 2
+    broken = cli("mcp", "add", "broken", "--", "no-such-program")
+    assert broken.returncode and "not added" in broken.stderr and "no-such-program" in broken.stderr
     (listed,) = json.loads(cli("mcp", "list", "--json").stdout)["servers"]
     project.model.say(Reply(calls=[("mcp__mine__t", {})]), "Done.")
     assert cli("run", "go").stdout == "Done.\n"
@@ -79,6 +82,16 @@ def test_composio_toolkits_are_connected_called_and_disconnected_in_every_worksp
     assert sent == '{"sent":1}' and "effects are unknown" in broken and "Permission denied" in guarded
     assert composio.executed[0] == {"arguments": {"to": "a"}, "user_id": "default", "version": "7"}
     assert len(composio.executed) == 2
+
+    (project.folder / "a.pdf").write_bytes(b"%PDF\xff")
+    (key := Path(project.daemon.env["HOME"], ".netrc")).write_text("secret")
+    files = "a.pdf", key, project.daemon.home / "hotbed.db", "missing"
+    uploaded, *refused = project.results([(send, {"attachments": [str(each)]}) for each in files], env=env)
+    assert uploaded == sent and composio.uploads == [("application/pdf", b"%PDF\xff")]
+    (attachment,) = composio.executed[-1]["arguments"]["attachments"]
+    assert attachment == {"name": "a.pdf", "mimetype": "application/pdf", "s3key": "gmail/GMAIL_SEND/a.pdf"}
+    for result, cause in zip(refused, ("credentials", "Hotbed's own", "No such file"), strict=True):
+        assert cause in result
 
     assert "http://127.0.0.1/agree" in integrations("connect", "GitHub").stdout
     assert integrations("list").stdout == "gmail: active\ngithub: active\n"

@@ -1,6 +1,7 @@
 """A stand-in for Composio's API, on loopback."""
 
 import contextlib
+import hashlib
 import json
 import re
 import threading
@@ -42,10 +43,19 @@ class Composio(BaseHTTPRequestHandler):
         if route == "GET tools":
             common = {"description": "d", "input_parameters": {}, "version": "7", "is_deprecated": False}
             kinds = {"SEND": [], "DELETE": ["destructiveHint"]}
+            attached = {"type": "array", "items": {"$ref": "#/$defs/File"}}
+            common["input_parameters"] = {
+                "properties": {"attachments": {"anyOf": [attached, {"type": "null"}]}},
+                "$defs": {"File": {"type": "object", "file_uploadable": True}},
+            }
             return [
                 {"slug": f"{query['toolkit_slug'].upper()}_{k}", "tags": t, **common}
                 for k, t in kinds.items()
             ]
+        if route == "POST files/upload/request":
+            url = f"http://127.0.0.1:{self.server.server_port}/storage/{body['md5']}"
+            key = f"{body['toolkit_slug']}/{body['tool_slug']}/{body['filename']}"
+            return {"key": key, "new_presigned_url": url, "metadata": {"storage_backend": "s3"}}
         if route == "POST auth_configs":
             return {"auth_config": {"id": body["toolkit"]["slug"]}}
         if route == "POST connected_accounts/link":
@@ -57,6 +67,16 @@ class Composio(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_DELETE = answer
 
+    def do_PUT(self):
+        """As its storage, which must never be sent the key."""
+        content = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.uploads.append((self.headers["Content-Type"], content))
+        is_as_signed = (
+            self.path.endswith(hashlib.md5(content).hexdigest()) and "x-api-key" not in self.headers
+        )
+        self.send_response(200 if is_as_signed else 403)
+        self.end_headers()
+
     def log_message(self, *_):
         pass
 
@@ -65,7 +85,7 @@ class Composio(BaseHTTPRequestHandler):
 def composio_server():
     """`server.env` points a caller at it."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Composio) as server:
-        server.connected, server.executed = ["gmail"], []
+        server.connected, server.executed, server.uploads = ["gmail"], [], []
         url = f"http://127.0.0.1:{server.server_port}"
         server.env = {"COMPOSIO_API_KEY": "composio-0123456789", "COMPOSIO_BASE_URL": url}
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

@@ -115,9 +115,9 @@ class Conversation:
         self.accepted = 0
         self._use(model)
 
-    def offer(self, tools: Sequence[ToolDefinition]) -> None:
-        if tools != self._tools:
-            self._tools = tools
+    def offer(self, tools: Sequence[ToolDefinition], system: str) -> None:
+        if tools != self._tools or system != self._system:
+            self._tools, self._system = tools, system
             self.switch_to(self.model)
 
     def client_for(self, steps: Sequence[Step], *, summary: bool = True) -> ModelClient:

@@ -25,7 +25,7 @@ from hotbed.errors import HotbedError
 from hotbed.failpoints import failpoint
 from hotbed.protocol.context import MISSING_RESULT, Draft
 from hotbed.protocol.events import CallDiff, Question, Rule, TodosChanged, ToolCall, ToolOutput
-from hotbed.protocol.frames import Resume, Subject
+from hotbed.protocol.frames import RequestResult, Resume, Subject, WithdrawQuestion
 from hotbed.protocol.records import Call, Content, Intent, Text, ToolResult, text_of
 
 # Tools are made before there is a turn, so this is how one finds the run that has called it.
@@ -78,6 +78,17 @@ async def ask_question(question: Question) -> str:
     if result.message:
         return f"The user answered: {result.message}"
     raise ToolError("The user gave no answer. Go on as you judge best, and say what you assumed.")
+
+
+async def ask_for_server(question: Question) -> RequestResult:
+    """Put an MCP server's question to a person. Cancelling this withdraws it."""
+    call, run = current_call.get()
+    request = run.reporter.permission_request(_started(call), question.text, [])
+    try:
+        return await ask_person(run, replace(request, question=question))
+    except asyncio.CancelledError:
+        run.reporter.supervisor.send(WithdrawQuestion(call.id))
+        raise
 
 
 @dataclass

@@ -67,7 +67,7 @@ def _inner_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _find(tools: Tools, name: object) -> McpTool:
     if not isinstance(name, str) or name not in tools:
-        raise ToolError(f"There is no outside tool named {name!r}. Find its full name with mcp_search.")
+        raise ToolError(f"There is no MCP tool named {name!r}. Find its full name with mcp_search.")
     return tools[name]
 
 
@@ -95,7 +95,7 @@ class Search:
 
     def __init__(self, tools: Tools, gather: Gather, listing: str) -> None:
         self._tools, self._gather = tools, gather
-        purpose = "Find tools of outside servers. Read one with mcp_describe, then run it with mcp_call."
+        purpose = "Find tools of MCP servers. Read one with mcp_describe, then run it with mcp_call."
         self.definition = ToolDefinition("mcp_search", f"{purpose} The servers:\n{listing}", _QUERY)
 
     def is_concurrent(self, arguments: dict[str, Any]) -> bool:
@@ -118,9 +118,7 @@ class Search:
 
 
 class Describe:
-    definition = ToolDefinition(
-        "mcp_describe", "Get an outside tool's description and argument schema.", _NAMED
-    )
+    definition = ToolDefinition("mcp_describe", "Get an MCP tool's description and argument schema.", _NAMED)
 
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
@@ -140,7 +138,7 @@ class Describe:
 class Relay:
     _inner = {"type": "object", "description": "As its schema says", "additionalProperties": True}  # noqa: RUF012
     definition = ToolDefinition(
-        CALL, "Run an outside tool.", _NAMED | {"properties": _NAMED["properties"] | {"arguments": _inner}}
+        CALL, "Run an MCP tool.", _NAMED | {"properties": _NAMED["properties"] | {"arguments": _inner}}
     )
 
     def __init__(self, tools: Tools) -> None:

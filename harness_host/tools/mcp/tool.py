@@ -1,22 +1,21 @@
 """One MCP tool: its effect, and its call."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
 
 from harness_host.model.types import ToolDefinition
-from harness_host.tools.base import Action, ToolError
-from harness_host.tools.mcp.link import SidecarLink
-from hotbed.policy.effects import RunMcpTool
+from harness_host.tools.base import Action, Observed, ToolError
+from harness_host.tools.mcp.servers import Servers
+from hotbed.policy.effects import Effect, ReadFile, RunMcpTool
 from hotbed.protocol import sidecar
 from hotbed.protocol.records import Content, text_of
 from hotbed.protocol.tool_spec import ToolSpec
 from hotbed.settings.sources import SourceRules
 
-_REACHING_S = sidecar.START_TIMEOUT_S + sidecar.LIST_TIMEOUT_S
 _NAME_LIMIT = 64  # OpenAI's
 _SERVER = re.compile(r"[A-Za-z0-9-]+(?:_[A-Za-z0-9-]+)*")  # without `__`, so a name splits in one way only
 _FOREIGN = re.compile(r"[^A-Za-z0-9_-]")
@@ -38,11 +37,11 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 class McpTool:
-    def __init__(self, rules: SourceRules, spec: ToolSpec, link: SidecarLink) -> None:
+    def __init__(self, rules: SourceRules, spec: ToolSpec, servers: Servers) -> None:
         self.rules, self.spec = rules, spec
         self.name = alias(rules.name, spec.name)
         self.successor: ToolSpec | None = None  # a new definition that the model has yet to read
-        self._link = link
+        self._servers = servers
 
     @property
     def definition(self) -> ToolDefinition:
@@ -60,12 +59,33 @@ class McpTool:
         spec = self.spec
         confirm = spec.confirm or matches(spec.name, self.rules.ask)
         effect = RunMcpTool(self.rules.name, spec.name, spec.read_only, confirm)
-        return Action(lambda: self._call(spec, arguments), (effect,), side_effects=not spec.read_only)
+        if spec.files:
+            from harness_host.tools.mcp.uploads import named_files, read_files  # few turns need it
 
-    async def _call(self, spec: ToolSpec, arguments: dict[str, Any]) -> Content:
-        rules, encoded = self.rules, msgspec.Raw(msgspec.json.encode(arguments))
-        request = sidecar.Invoke(rules.key, spec.name, spec.digest, encoded, rules.timeout_s)
-        match await self._link.ask(request, rules.timeout_s + _REACHING_S):
+            files = named_files(spec, arguments, self._servers.context)
+            effects: tuple[Effect, ...] = effect, *map(ReadFile, files.values())
+            return self._action(spec, arguments, effects, lambda: read_files(files))
+        return self._action(spec, arguments, (effect,), tuple)
+
+    def _action(
+        self,
+        spec: ToolSpec,
+        arguments: dict[str, Any],
+        effects: tuple[Effect, ...],
+        uploads: Callable[[], tuple[sidecar.Upload, ...]],
+    ) -> Action:
+        rules, encoded, observed = self.rules, msgspec.Raw(msgspec.json.encode(arguments)), Observed()
+
+        async def call() -> Content:
+            request = sidecar.Invoke(rules.key, spec.name, spec.digest, encoded, rules.timeout_s, uploads())
+            return self._content_of(await self._servers.request(rules, request, observed))
+
+        return Action(call, effects, side_effects=not spec.read_only, observed=observed)
+
+    def _content_of(self, answer: sidecar.SidecarAnswer | None) -> Content:
+        """Raises ToolError."""
+        rules = self.rules
+        match answer:
             case sidecar.Returned(content, failed=True):
                 raise ToolError(text_of(content) or "The tool failed and gave no reason.")
             case sidecar.Returned(content):

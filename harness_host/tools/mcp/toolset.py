@@ -5,33 +5,42 @@ from itertools import chain
 from time import monotonic_ns
 
 from harness_host.reporter import Reporter
-from harness_host.tools.base import Tool
+from harness_host.tools.base import Tool, ToolContext
+from harness_host.tools.mcp.instructions import instructions_text
 from harness_host.tools.mcp.link import SidecarLink
 from harness_host.tools.mcp.on_demand import Describe, Relay, Search, directory
+from harness_host.tools.mcp.resources import RESOURCES, Resources
+from harness_host.tools.mcp.servers import Ask, Servers
 from harness_host.tools.mcp.tool import McpTool, matches
 from hotbed.protocol.events import McpServerUnavailable
 from hotbed.protocol.frames import LoadHarness
-from hotbed.protocol.records import Exchange
+from hotbed.protocol.records import Content, Exchange
 from hotbed.protocol.sidecar import Fetch, Listed, Unavailable
 from hotbed.protocol.tokens import bytes_in
 from hotbed.settings.home import Home
 from hotbed.settings.sources import McpAccess, SourceRules
 
 _SIDECAR_START_S = 4.0  # on top of a wait, which counts from when the server is started
+_INSTRUCTIONS_CHARACTERS = 12_000  # of all servers together
 _INLINE_TOOLS = 100  # OpenAI takes 128 in all
 
 
 class McpTools:
-    def __init__(self, load: LoadHarness, access: McpAccess, context_window: int) -> None:
+    def __init__(
+        self, load: LoadHarness, access: McpAccess, context_window: int, context: ToolContext, ask: Ask
+    ) -> None:
         """Catalogues that arrive late are added to `load.tool_lists`, where sub-agents find them."""
         config = load.config
         self.unlisted: tuple[
             str, ...
         ] = ()  # the servers that the latest `tools` offered only through a search
         self._lists, self._context = load.tool_lists, load.context
-        self._context_window = context_window
+        # At most a tenth of a small window.
+        self._budget = min(config.profile.settings.mcp_inline_bytes, bytes_in(context_window) // 10)
+        self._instructions_room = min(_INSTRUCTIONS_CHARACTERS, bytes_in(context_window) // 20)
         self._sources, self._profile = access.sources, config.profile
         self._link = SidecarLink(Home(config.state_folder, config.config_folder).sidecar_socket, access.token)
+        self._servers = Servers(self._link, context, ask)
         self._tools: dict[str, McpTool] = {}
         for source in self._sources:
             self._add(source)
@@ -63,16 +72,46 @@ class McpTools:
         tools = sorted(listed, key=lambda tool: tool.name)
         inline = [tool for tool in tools if tool.spec.portable]
         size = sum(len(tool.name) + len(tool.spec.description) + len(tool.spec.schema) for tool in inline)
-        # At most a tenth of a small window.
-        budget = min(self._profile.settings.mcp_inline_bytes, bytes_in(self._context_window) // 10)
-        if size > budget or len(inline) > _INLINE_TOOLS:
+        if size > self._budget or len(inline) > _INLINE_TOOLS:
             inline = [t for t in inline if t.rules.pinned and matches(t.spec.name, t.rules.pinned)]
         shown = set(inline := inline[:_INLINE_TOOLS])
         deferred = [tool for tool in tools if tool not in shown]
+        resources = (
+            [Resources(self._servers, self._with_resources)]
+            if self.unlisted or self._with_resources()
+            else []
+        )
         if not deferred and not self.unlisted:
-            return [*inline]
+            return [*inline, *resources]
         search = Search(self._tools, self._gather, directory(deferred, self.unlisted))
-        return [*inline, search, Describe(self._tools), Relay(self._tools)]
+        return [*inline, search, Describe(self._tools), Relay(self._tools), *resources]
+
+    def instructions(self, *, late: bool = False) -> str:
+        """Of the servers that the latest `tools` listed, or else of those that came too late for that."""
+        given = {
+            name: each.instructions for name, each in self._lists.items() if (name in self.unlisted) == late
+        }
+        return self._profile.redact(instructions_text(given, self._instructions_room))
+
+    async def referenced(self, text: str, reporter: Reporter) -> list[Content]:
+        """The server's prompt and the resources that a person's text names. Raises ToolError."""
+        from harness_host.tools.mcp import references  # few turns need it
+
+        named = references.named_servers(text, self._sources)
+        await asyncio.gather(*(self._fetch(source, patient=True) for source in named if source in self._late))
+        prompt = await references.fetch_prompt(text, named, self._lists, self._link)
+        readable = [source for source in named if not matches(RESOURCES, source.disabled)]
+        resources = await references.fetch_resources(text, readable, self._link, reporter.warn)
+        return [prompt, *resources] if prompt else resources
+
+    def _with_resources(self) -> list[SourceRules]:
+        """Late servers may have some."""
+        return [
+            source
+            for source in self._sources
+            if (source.name not in self._lists or self._lists[source.name].has_resources)
+            and not matches(RESOURCES, source.disabled)
+        ]
 
     async def discover(self, reporter: Reporter) -> bool:
         if not self._late:
@@ -115,12 +154,12 @@ class McpTools:
         answer = await self._link.ask(request, timeout_s)
         if not isinstance(answer, Listed):
             return answer.reason if isinstance(answer, Unavailable) else "the sidecar has not answered yet"
-        self._lists[source.name] = answer.tools
+        self._lists[source.name] = answer.catalogue
         self._add(source)
         return None
 
     def _add(self, source: SourceRules) -> None:
-        for spec in self._lists.get(source.name, ()):
+        for spec in self._lists[source.name].tools if source.name in self._lists else ():
             if not (source.disabled and matches(spec.name, source.disabled)):
-                tool = McpTool(source, spec, self._link)
+                tool = McpTool(source, spec, self._servers)
                 self._tools.setdefault(tool.name, tool)

@@ -245,7 +245,8 @@ def use_mcp(api, workspace):
     (workspace / "tools.json").write_text(json.dumps([tool("t")]))
     (workspace / ".mcp.json").write_text('{"mcpServers": {}}')  # not trusted, which earns a warning
     servers = {"odd": odd(cwd=str(workspace)), "gone": {"command": "no-such-program"}}
-    api.turn(api.new_session(), mcp_servers=servers)
+    api.turn(session := api.new_session(), mcp_servers=servers)
+    api.call("POST", f"{session}/resources", mcp_servers=servers)
     api.call("POST", "/v1/mcp/check", workspace=str(workspace), mcp_servers=servers)
     eventually(lambda: api.call("GET", "/v1/status")["sidecar"]["servers"])
     api.call("POST", "/v1/trust", workspace=str(workspace))
