@@ -97,6 +97,12 @@ def installed_adapter(package: str) -> Path:
     return _npm_program(name, package, ADAPTER_VERSIONS[package], f".bin/{name}")
 
 
+def installed_node_command(package: str, version: str, program: str) -> list[str]:
+    """That program of an npm package's, on a Node that is new enough."""
+    script = _npm_program(package.rpartition("/")[2], package, version, f".bin/{program}")
+    return [str(_node()), str(script)]
+
+
 def node_version(node: str | Path) -> tuple[int, ...]:
     printed = subprocess.check_output([node, "--version"], text=True)
     return tuple(int(number) for number in printed.lstrip("v").split(".")[:2])
