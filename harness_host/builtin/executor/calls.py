@@ -10,12 +10,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from harness_host.builtin.executor.asking import ask_person
-from harness_host.builtin.executor.live_text import LiveText
 from harness_host.builtin.executor.writes import unsaved_text_kept, write_request
 from harness_host.builtin.hooks import HookInput
 from harness_host.builtin.run import AgentRun
 from harness_host.model.images import fitted_content
 from harness_host.tools.base import Action, Observed, ToolError, check_workspace
+from harness_host.tools.live_text import LiveText
 from harness_host.tools.mcp.on_demand import unwrapped
 from harness_host.tools.output import OutputBudget
 from harness_host.tools.shell.outcome import with_remark

@@ -8,9 +8,9 @@ import asyncio
 from msgspec.structs import replace
 
 from harness_host.builtin.executor.calls import ToolExecutor
-from harness_host.builtin.executor.live_text import LiveText, UnfinishedArguments
 from harness_host.builtin.run import BROKEN_OFF, AgentRun
 from harness_host.model.types import ModelReply, UnfinishedCall
+from harness_host.tools.live_text import LiveText, UnfinishedArguments
 from harness_host.tools.output import OutputBudget
 from harness_host.tools.shell.bash import Bash
 from hotbed.content.text import well_formed
