@@ -92,8 +92,8 @@ class Session:
     ) -> None:
         finish(self._session.answer(request_id, allow=allow, remember=remember, message=message))
 
-    def steer(self, text: str) -> Turn:
-        return Turn(finish(self._session.steer(text)))
+    def steer(self, text: str, *, images: Sequence[bytes] = ()) -> Turn:
+        return Turn(finish(self._session.steer(text, images=images)))
 
     def compact(self) -> Turn:
         return Turn(finish(self._session.compact()))

@@ -86,10 +86,10 @@ class AsyncSession:
         decision = Decision(allow, remember, message)
         await send_answer(self._pool, self.id, request_id, decision, self._keys, start=True)
 
-    async def steer(self, text: str) -> AsyncTurn:
+    async def steer(self, text: str, *, images: Sequence[bytes] = ()) -> AsyncTurn:
         """Offer the text to the running turn. If that takes it, the turn returned here ends with
         `steered_into` and no output. Otherwise it runs next, unless the running turn is cancelled."""
-        fields: Document = {"text": text, "can_answer": self._can_answer}
+        fields = _prompt(text, images) | {"can_answer": self._can_answer}
         try:
             return await self._submit("steer", fields)
         except HotbedError as error:

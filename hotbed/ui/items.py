@@ -22,6 +22,7 @@ class ShownCall(Struct):
     tool_args: Any
     parent_call_id: str | None = None
     diff: CallDiff | None = None  # of a `write` or an `edit`, in its approval and once it has ended
+    parent_key: str = ""  # of the call that started its sub-agent, as it starts
 
     @property
     def indent(self) -> str:

@@ -123,6 +123,8 @@ class EventReducer:
     def _call_item(self, payload: events.ToolCall, new_key: str) -> Item:
         call = ShownCall(new_key, payload.tool_name, payload.tool_args, payload.parent_call_id)
         if payload.phase == "started":
+            if payload.parent_call_id is not None:
+                call.parent_key = self._open.key_of(payload.parent_call_id, ShownCall("", "task", None))
             self._open.add(payload.call_id, call)
             return items.CallStarted(call)
         call.key = self._open.key_of(payload.call_id, call)
