@@ -34,15 +34,15 @@ _ROWS_PER_FRAME = 256  # each frame is synced, so small ones would take minutes 
 
 
 @cache
-def live_context() -> list[realistic.Row]:
-    """1,500 messages that make about 600 KB on the wire: prompt, call, result, call, result, answer."""
+def live_context(messages: int = MESSAGES) -> list[realistic.Row]:
+    """1,500 messages make about 600 KB on the wire. A turn is prompt, call, result, call, result, answer."""
     rng = random.Random(0)
 
     def text(length: int) -> tuple[Text]:
         return (Text(realistic.source_text(rng, length)),)
 
     rows: list[realistic.Row] = []
-    for turn in range(MESSAGES // 6):
+    for turn in range(messages // 6):
         input_id = f"live-{turn}"
         rows.append(UserMessage(input_id, 0, text(140)))
         for step in (1, 2):
@@ -69,22 +69,24 @@ def _header(daemon: Daemon, session_id: str) -> dict[str, str]:
     return {"session_id": session_id, "workspace": str(daemon.workspace), "created_at": _now()}
 
 
-def give_hotbed_history(daemon: Daemon, compacted_bytes: int = 0) -> None:
+def give_hotbed_history(daemon: Daemon, compacted_bytes: int = 0, messages: int = MESSAGES) -> None:
     """The live context, after that many bytes of JSON that a last record compacts away."""
     daemon.session_id = "history"
     log = create_log(daemon, daemon.session_id)
     _append(log, _past(compacted_bytes))
-    _append(log, map(msgspec.json.encode, live_context()))
+    _append(log, map(msgspec.json.encode, live_context(messages)))
     if compacted_bytes:
-        first, *_, last = live_context()
+        first, *_, last = live_context(messages)
         log.append([msgspec.json.encode(Compaction(last.input_id, base=0, first_kept=first.key))])
 
 
-def give_pi_history(peer: pi.Pi) -> None:
+def give_pi_history(peer: pi.Pi, messages: int = MESSAGES) -> None:
     now = _now()
     header = {"type": "session", "version": 3, "id": str(uuid.uuid4()), "cwd": str(peer.workspace)}
     entries = [header]
-    for number, message in enumerate(filter(None, (_pi_message(row, peer.api) for row in live_context()))):
+    for number, message in enumerate(
+        filter(None, (_pi_message(row, peer.api) for row in live_context(messages)))
+    ):
         parent = entries[-1]["id"] if number else None
         entries.append({"type": "message", "id": f"{number:08x}", "parentId": parent, "message": message})
     peer.session_file.write_text("".join(json.dumps({**entry, "timestamp": now}) + "\n" for entry in entries))

@@ -78,6 +78,15 @@ def installed_pi() -> PiProgram:
 
 
 @cache
+def installed_fd() -> Path:
+    """The program with which pi finds files."""
+    own = BENCH / "fd" / "bin" / "fd"
+    if not (found := shutil.which("fd") or shutil.which(own)):
+        _from_conda_forge("fd", "fd-find", BENCH / "fd")
+    return Path(found or own)
+
+
+@cache
 def installed_codex() -> Path:
     """The native program. Its launcher would add a Node process to its memory."""
     return _npm_program(
@@ -132,19 +141,15 @@ def _node() -> Path:
         if found and node_version(found) >= _OLDEST_NODE:
             return Path(found)
     oldest = ".".join(map(str, _OLDEST_NODE))
-    if not shutil.which("micromamba"):
-        raise click.ClickException(f"pi needs Node {oldest} or newer. Put that, or micromamba, on PATH.")
-    options = [
-        "--yes",
-        "--quiet",
-        "--prefix",
-        str(BENCH / "node"),
-        "--override-channels",
-        "-c",
-        "conda-forge",
-    ]
-    _install("Node", ["micromamba", "create", *options, f"nodejs>={oldest},<23"])
+    _from_conda_forge(f"Node {oldest} or newer", f"nodejs>={oldest},<23", BENCH / "node")
     return own
+
+
+def _from_conda_forge(what: str, package: str, prefix: Path) -> None:
+    if not shutil.which("micromamba"):
+        raise click.ClickException(f"pi needs {what}. Put that, or micromamba, on PATH.")
+    options = ["--yes", "--quiet", "--prefix", str(prefix), "--override-channels", "-c", "conda-forge"]
+    _install(what, ["micromamba", "create", *options, package])
 
 
 def _install(what: str, *commands: list[str], **variables: str) -> None:

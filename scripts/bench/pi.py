@@ -45,8 +45,8 @@ class Pi:
         self.session_file = folder / "session.jsonl"  # what `start` resumes
         self.workspace = workspace
         self._process: subprocess.Popen[bytes] | None = None
-        self._variables = {"HOME": str(folder), "PI_OFFLINE": "1", **variables}
-        self._command: list[str | Path] = [*installed_pi(), "--provider", PROVIDER, "--model", model]
+        self.variables = {"HOME": str(folder), "PI_OFFLINE": "1", **variables}
+        self.command: list[str | Path] = [*installed_pi(), "--provider", PROVIDER, "--model", model]
         self.mcp_file = folder / ".pi" / "agent" / "mcp.json"
         self.declare_model = partial(
             _declare_model, self.mcp_file.with_name("models.json"), model_url, api, model
@@ -58,11 +58,14 @@ class Pi:
         assert self._process
         return self._process.pid
 
+    def give_program(self, program: Path) -> None:
+        self.variables["PATH"] += f"{os.pathsep}{program.parent}"
+
     def start(self) -> None:
         self._process = subprocess.Popen(
-            [*self._command, "--mode", "rpc", "--session", self.session_file],
+            [*self.command, "--mode", "rpc", "--session", self.session_file],
             cwd=self.workspace,
-            env=self._variables,
+            env=self.variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
@@ -93,7 +96,7 @@ class Pi:
         _text_of_clean_turn(self._take_line_with(_SETTLED))
 
     def run_command(self) -> float:
-        return exec_to_first_text([*self._command, "-p", PROMPT], self.workspace, self._variables)
+        return exec_to_first_text([*self.command, "-p", PROMPT], self.workspace, self.variables)
 
     def _ask(self, command: str) -> None:
         os.write(self._commands, b'{"type":"%b"}\n' % command.encode())
