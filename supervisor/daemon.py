@@ -61,7 +61,7 @@ class Daemon:
         self._children = startup.children
         pool = Pool(home, settings, usual, self._children, startup.fork_server)
         sidecar = Sidecar(home, self._children, pool.reprime)
-        profiles = Profiles(home, settings, database, startup.environments, sidecar)
+        profiles = Profiles(home, settings, database, startup.environments, sidecar, self._children)
         worktrees = Worktrees(home, self._children.reaper)
         feed = GlobalFeed(FeedStore(home.feed, settings.feed_max_bytes), self._state_of, worktrees.folder_of)
         sessions = Sessions(home, database, reader, feed)

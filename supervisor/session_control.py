@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec import structs
+
 from cache import verify
 from hotbed.errors import HotbedError
 from hotbed.protocol import api
@@ -57,7 +59,9 @@ class SessionControl:
 
     async def change(self, session: LiveSession, change: SessionSettings) -> None:
         if change.model:
-            self._profiles.check_model(session.stored.row.workspace, change.model)
+            env = session.resolved.env if session.resolved else None
+            model = await self._profiles.full_model_name(session.stored.row.workspace, change.model, env)
+            change = structs.replace(change, model=model)
         if change != SessionSettings():
             await asyncio.shield(self._sessions.change(session, change))
 

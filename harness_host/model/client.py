@@ -21,7 +21,7 @@ from harness_host.model.http.framing import framed
 from harness_host.model.http.keep_alive import KeptConnection
 from harness_host.model.http.route import BadRoute, HttpRoute, plan_route
 from harness_host.model.prefill import PrefillResponse, prefill_body
-from harness_host.model.refusals import ServerRefusals
+from harness_host.model.refusals import RefusedFields, ServerRefusals
 from harness_host.model.relay import NoWebSockets, RelayAccess, dial_relay
 from harness_host.model.request_body import EncodedBody, RequestBody
 from harness_host.model.response import Response
@@ -65,6 +65,7 @@ class HttpModelClient:
         self._idle_timeout_s = model.settings.stream_idle_timeout_ms / 1000
         self._wire = FORMATS[model.endpoint.api](model.endpoint, model.settings.thinking, model.cache_key)
         self._refusals = ServerRefusals(model.refusals_folder, model.endpoint)
+        self._refused_fields = RefusedFields(self._refusals, self._wire)
         self._relay = model.relay
         wanted = continuing and (model.relay is not None or self._wire.kept_in != "websocket")
         self._continuation = Continuation(
@@ -82,6 +83,7 @@ class HttpModelClient:
         self._expected_until = 0.0  # when the latest hint of a prompt lapses
         self._least_tokens = 0  # that the server must count for the request under way
         self._plan_head()
+        self._renew_token()
 
     @property
     def size(self) -> int:
@@ -110,6 +112,7 @@ class HttpModelClient:
 
     def upload_early(self) -> None:
         if self._uploads_early:
+            self._renew_token()
             self._expected_until = monotonic() + HOLD_S
             self._early_upload.start()
 
@@ -125,6 +128,7 @@ class HttpModelClient:
         body = prefill_body(self._wire, self._body.body(None, False), billed=billed)
         if body is None:
             return None
+        self._renew_token()
         response = PrefillResponse(self._wire, SilentListener())
         connection = await self._connection.open()
         if isinstance(connection, HttpConnection):
@@ -147,9 +151,10 @@ class HttpModelClient:
         """Ask for the next reply. `extra` is sent last and not kept. Retrying is up to the caller.
 
         The request goes out again, and `on_sent` with it, only when a kept connection proves dead, when the
-        base URL lacks its /v1, or when the server refuses a continuation, a thinking level, old thinking or images.
+        base URL lacks its /v1, or when the server refuses a continuation or something that the request can do without.
         """
         self._uploads_next, self._expected_until = upload_next and self._uploads_early, 0.0
+        self._renew_token()
         while True:  # each round leaves out something more
             for warning in self._body.take_warnings():
                 listener.on_warning(warning)
@@ -167,6 +172,8 @@ class HttpModelClient:
                 self._apply(remedy)
             elif not self._leave_out_what_was_refused(response, listener):
                 reply = response.reply(key, body.binding)
+                if not response.failure:
+                    self._refused_fields.note_success()
                 over_websocket = self._continuation.over_websocket
                 if continued and over_websocket and seems_ignored(reply, self.estimated_tokens):
                     listener.on_warning(IGNORED_WARNING)
@@ -215,6 +222,15 @@ class HttpModelClient:
             self._plan_head()
             self._body.refresh_options()
 
+    def _renew_token(self) -> None:
+        """The supervisor keeps a cloud's token fresh in a file. If that is gone, the server's refusal says so."""
+        if not self._endpoint.token_file:
+            return
+        with contextlib.suppress(OSError), open(self._endpoint.token_file, encoding="utf-8") as file:
+            if (token := file.read()) != self._endpoint.key:
+                self._wire.endpoint = self._endpoint = replace(self._endpoint, key=token)
+                self._plan_head()
+
     def _plan_head(self) -> None:
         self._head = b""
         with contextlib.suppress(BadRoute):  # dialling meets it again, and reports it
@@ -226,7 +242,7 @@ class HttpModelClient:
         if self._endpoint.api not in ("openai", "openai-responses") or base_url == self._endpoint.base_url:
             return None
         endpoint = replace(self._endpoint, base_url=base_url)
-        head = plan_route(endpoint, self._wire.path, self._wire.headers()).head
+        head = plan_route(endpoint, self._wire.request_path, self._wire.headers()).head
         response = await self._post(head, body, listener)
         if not _not_found(response):
             self._head = head
@@ -294,7 +310,10 @@ class HttpModelClient:
         failure = response.failure
         if failure is None or response.has_output:
             return False
-        if failure.unexplained and self._wire.thinking.adapt_to(failures.without_model_name(failure)):
+        said = failures.without_model_name(failure)
+        if failure.unexplained and (
+            self._wire.thinking.adapt_to(said) or self._refused_fields.leave_out_named(said)
+        ):
             self._body.refresh_options()
             return True
         if failures.blames_amount_of_images(failure) and self._body.halve_images():
@@ -305,7 +324,7 @@ class HttpModelClient:
         return dropped is not None
 
     def _route(self) -> HttpRoute:
-        return plan_route(self._endpoint, self._wire.path, self._wire.headers())
+        return plan_route(self._endpoint, self._wire.request_path, self._wire.headers())
 
     async def _dial(self) -> HttpConnection:
         if self._relay and self._continuation.over_websocket:

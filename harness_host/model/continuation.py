@@ -21,7 +21,7 @@ from harness_host.model.response import Response
 from harness_host.model.types import ModelReply
 from hotbed.protocol.records import KeptReply
 from hotbed.protocol.relay import BUSY_STATUS
-from hotbed.settings.catalogue import is_own_host
+from hotbed.settings.vendors import is_own_host
 
 FEATURE = "continuation"
 THREAD_LIFETIME_S = 240.0  # Anthropic states none. Its cache, for comparison, lasts five minutes

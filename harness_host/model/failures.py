@@ -237,6 +237,13 @@ def _meaning(endpoint: Endpoint, status: int, document: Any) -> tuple[FailureTyp
     key = endpoint.key_name or "the provider's key"
     if status in (400, 403, 429) and _mentions(_PER_MINUTE, document):
         return "rate_limited", "is rate limited", "Wait, then try again.", True
+    if status in (401, 403) and endpoint.token_file:
+        return (
+            "auth_failed",
+            "refused access",
+            "Sign in to its cloud again, and check your permissions.",
+            False,
+        )
     if status in (401, 403) or (status == 400 and _mentions(_BAD_KEY, document)):
         return "auth_failed", "refused access", f"Set {key} to a valid key for this model.", False
     if status == 407:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from harness_host.model.portable import portable_content
 from hotbed.content.images import UnusableImage, fit_image, image_type
 from hotbed.protocol.records import Content, Image, Step, Text, UserMessage
 from hotbed.settings.profile import Endpoint
@@ -62,6 +63,7 @@ class ImageBudget:
     def __init__(self, endpoint: Endpoint, steps: list[Step], warn: Callable[[str], None]) -> None:
         self._steps, self._warn = steps, warn
         self._max_bytes = _MAX_BYTES_GEMINI if "gemini" in endpoint.model else _MAX_BYTES
+        self._takes_images = endpoint.takes_images
         self._sent: deque[_Sent] = deque()
 
     def __len__(self) -> int:
@@ -70,6 +72,12 @@ class ImageBudget:
     def admit(self, position: int) -> bool:
         """Fit the images of that step. True if that dropped any."""
         if not any(map(has_images, _contents(self._steps[position]))):
+            return False
+        if not self._takes_images:
+            self._rewrite(
+                position, lambda content: portable_content(content, images=False, if_empty="(no output)")
+            )
+            self._warn("The model does not see the images, which were left out: it takes only text.")
             return False
         self._rewrite(position, lambda content: fitted_content(content, self._warn))
         for content in _contents(self._steps[position]):

@@ -10,7 +10,7 @@ from harness_host.model.arguments import lenient_object, strict_object
 from hotbed.content.text import dump_foreign_json
 from hotbed.protocol.records import Call, Content, Exchange, Image, ReplyContent, Text, Thinking, ToolResult
 
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_PORTABLE_ID = r"[A-Za-z0-9_-]{1,40}"
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 _NO_IMAGE = Text("(An image is left out here, because this model cannot take it.)")
 _NO_RESULT = (Text("(No result was recorded. The call's effects are unknown.)"),)
@@ -41,11 +41,12 @@ def portable_result(exchange: Exchange, call: Call, *, images: bool) -> ToolResu
 class CallIds:
     """Gives the calls of a conversation distinct ids, changing as few as it can."""
 
-    def __init__(self) -> None:
+    def __init__(self, pattern: str = "") -> None:
+        self._pattern = re.compile(pattern or _PORTABLE_ID)
         self._taken: set[str] = set()
 
     def claim(self, call_id: str, *, any_spelling: bool) -> str:
-        acceptable = bool(call_id) if any_spelling else _PORTABLE_ID.fullmatch(call_id)
+        acceptable = bool(call_id) if any_spelling else self._pattern.fullmatch(call_id)
         while not acceptable or call_id in self._taken:
             # Nine letters and digits, which is all that Mistral takes.
             call_id = f"c{zlib.crc32(ascii((call_id, len(self._taken))).encode()):08x}"

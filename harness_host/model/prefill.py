@@ -47,8 +47,9 @@ def _limit_to_one_token(body: Json, endpoint: Endpoint) -> None:
 def _as_anthropic_prewarm(body: Json) -> None:
     """An entry is found only where it ends, so the cache marker moves to just before the stand-in."""
     body |= {"max_tokens": 0, "stream": False}
-    marker = body.pop("cache_control", None)
-    shared = [block for message in body["messages"] for block in message["content"]][:-1]
+    blocks = [block for message in body["messages"] for block in message["content"]]
+    marker = body.pop("cache_control", None) or (blocks and blocks[-1].pop("cache_control", None))
+    shared = blocks[:-1]
     if shared and marker:
         shared[-1]["cache_control"] = marker
 

@@ -5,6 +5,7 @@ import time
 import zlib
 from pathlib import Path
 
+from harness_host.model.formats.base import WireFormat
 from hotbed.settings.profile import Endpoint
 
 REMEMBERED_S = 3600.0  # the cause may have been the network of the moment, or the server may be upgraded
@@ -38,3 +39,30 @@ class ServerRefusals:
 
     def _path(self, feature: str) -> Path:
         return Path(self._folder, f"{self._server}.{feature}")
+
+
+class RefusedFields:
+    """The optional fields that a server refuses for one model. A gateway's depend on who is behind it."""
+
+    def __init__(self, refusals: ServerRefusals, wire: WireFormat) -> None:
+        self._refusals, self._wire = refusals, wire
+        self._model = f"{zlib.crc32(wire.endpoint.model.encode(errors='replace')):08x}"
+        self._suspected: list[str] = []
+        wire.refused_fields |= {name for name in wire.optional_fields if self._feature(name) in refusals}
+
+    def leave_out_named(self, refusal: str) -> bool:
+        """False if it names none that is still sent."""
+        for name in self._wire.optional_fields:
+            if name in refusal and name not in self._wire.refused_fields:
+                self._wire.refused_fields.add(name)
+                self._suspected.append(name)
+                return True
+        return False
+
+    def note_success(self) -> None:
+        """Only this proves a field to blame, since some servers quote the whole request."""
+        while self._suspected:
+            self._refusals.add(self._feature(self._suspected.pop()))
+
+    def _feature(self, name: str) -> str:
+        return f"{self._model}.{name}"

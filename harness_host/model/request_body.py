@@ -120,14 +120,25 @@ class RequestBody:
         if extra:
             tail = self._joined(self._wire.user(_prompt(extra, images=True)))
             digest = zlib.crc32(tail, digest)
-        tail += self._closing_without_tools if forbid_tools else b"]}"
+        pieces, size = [*self._pieces, tail], self._size + len(tail)
+        if self._marked_ending and (extra or self._steps):
+            size += self._mark_last_message(pieces, *self._marked_ending)
+        closing = self._closing_without_tools if forbid_tools else b"]}"
+        pieces[-1] += closing
         binding = f"{digest:08x}"
         for kind, count in self._dropped_before.items():
             if count and count == len(self._steps):
                 binding += f"+{kind}"
         if self._images_halved_at == len(self._steps):
             binding += f"+newest{len(self._image_budget)}"
-        return EncodedBody([*self._pieces, tail], self._size + len(tail), binding, self._fingerprint(digest))
+        return EncodedBody(pieces, size + len(closing), binding, self._fingerprint(digest))
+
+    @staticmethod
+    def _mark_last_message(pieces: list[bytes], ending: bytes, marked: bytes) -> int:
+        """Only in what is sent: the next request has that message unmarked. Returns the bytes added."""
+        last = -1 if pieces[-1] else -2
+        pieces[last] = pieces[last].removesuffix(ending) + marked
+        return len(marked) - len(ending)
 
     def continuing(self, whole: EncodedBody) -> EncodedBody:
         """What stands for `whole` at a server that has `kept`."""
@@ -141,7 +152,7 @@ class RequestBody:
 
     def _encode_options(self) -> None:
         wire = self._wire
-        self._options = wire.all_options()
+        self._options, self._marked_ending = wire.all_options(), wire.marked_ending()
         self._opening = _encode(self._options | self._preamble).removesuffix(b"]}")
         # With the session's id, so that a fork leaves alone what the server keeps for its source.
         self._options_digest = zlib.crc32(_encode([wire.cache_key, wire.endpoint.base_url, self._options]))
@@ -172,7 +183,7 @@ class RequestBody:
             self._size, self._digest = len(self._opening), self._opening_digest
             self._separator = b"" if self._opening.endswith(b"[") else b","
             self._images = self._image_bytes = self._joined_pieces = 0
-            self._call_ids = CallIds()
+            self._call_ids = CallIds(self._wire.endpoint.dialect.call_ids)
             self.kept: KeptReply | None = (
                 None  # the last reply, if the server keeps just what is encoded here
             )

@@ -26,6 +26,7 @@ _LEVELS = (
     (r"gemini-3(\.[1-6])?-flash", "minimal low medium high"),
     (r"gemini", "low medium high"),
     (r"grok-4\.[5-9]", "low medium high xhigh"),
+    (r"^(mistral-(small|medium)|magistral)", "none high"),
     (r"deepseek-flash", "none low high max"),
     (r"deepseek-v4", "none high max"),
 )
@@ -48,7 +49,7 @@ def _levels_of(model: str, api: Api) -> list[str]:
 class ThinkingRequest:
     def __init__(self, endpoint: Endpoint, level: ThinkingLevel) -> None:
         model = endpoint.model.lower()
-        self._levels = _levels_of(model, endpoint.api)
+        self._levels = _levels_of(model, endpoint.api) if endpoint.can_think else []
         self._wanted = "none" if level == "off" else level
         if level == "minimal" and endpoint.is_ollama:
             self._wanted = "none"  # it refuses any other level for a model that cannot think

@@ -35,11 +35,14 @@ class _Answer:
 
 async def check_endpoint(endpoint: Endpoint) -> list[Check]:
     server = without_credentials(endpoint.base_url)
+    if endpoint.dialect.listing == "none":
+        has = "its cloud's credentials gave a token" if endpoint.token_file else f"{endpoint.key_name} is set"
+        return [Check("model", "ok", f"{endpoint.label}: {has}. Only a turn shows what {server} allows.")]
     try:
         async with asyncio.timeout(_TIMEOUT_S):
             listing = await _get(endpoint, "/models" if endpoint.api.startswith("openai") else "/v1/models")
-            # OpenRouter lists its models to anyone.
-            proof = await _get(endpoint, "/key") if endpoint.provider == "openrouter" else listing
+            key_route = endpoint.dialect.key_route
+            proof = await _get(endpoint, key_route) if key_route else listing
     except (OSError, UnicodeError, BadRoute) as error:
         why = str(error) or f"no answer in {_TIMEOUT_S} s"
         fix = (
@@ -82,7 +85,8 @@ def _model_check(endpoint: Endpoint, server: str, listing: _Answer) -> Check:
     if models is None:
         return Check("model", "ok", f"{label}: {server} answers, but does not say which models it has.")
     # Anthropic lists an alias under its dated name, and Ollama an untagged name as `:latest`.
-    if any(name in (model, f"{model}:latest") or name.startswith(f"{model}-20") for name in models):
+    spellings = (model, f"{model}:latest", f"models/{model}")  # the last is Gemini's
+    if any(name in spellings or name.startswith(f"{model}-20") for name in models):
         return Check("model", "ok", f"{label} is listed by {server}.")
     if len(models) == 1 and b'"llamacpp"' in listing.body:
         return Check(

@@ -16,6 +16,7 @@ from hotbed.settings.home import Home
 from hotbed.settings.keys import over_keys
 from hotbed.settings.network import CA_VARIABLES, PROXY_VARIABLES
 from hotbed.settings.providers import ACCOUNT_VARIABLES, keyed_servers, secret_variables
+from hotbed.settings.vendors import CUSTOM_HEADERS
 
 _SETTINGS = set(map(parsing.variable, parsing.TURN | parsing.DAEMON))
 _PLAIN = (
@@ -63,7 +64,9 @@ def _split_private(env: Mapping[str, str], config: Config) -> tuple[dict[str, st
         if not value.strip():
             continue
         if name in keys or (name.lower() in PROXY_VARIABLES and "@" in value):
-            private[name] = value.strip()
+            private[name] = (
+                "\\n".join(value.strip().splitlines()) if name == CUSTOM_HEADERS else value.strip()
+            )
         elif name in _SETTINGS:
             plain[name] = value.strip()
         elif name in _PLAIN or (name.startswith("OTEL_") and not is_secret_name(name) and "@" not in value):

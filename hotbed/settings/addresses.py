@@ -39,6 +39,24 @@ def ollama_base(pasted: str) -> str:
     return url._replace(netloc=netloc, path=f"{root}/v1").geturl()
 
 
+def with_default_path(pasted: str, path: str = "/v1") -> str:
+    """`path` is where the API is if the address names a server alone."""
+    url = urlsplit(openai_base(pasted))
+    return url._replace(path=url.path or path).geturl()
+
+
+def gemini_base(pasted: str) -> str:
+    return re.sub(r"/v1beta$", "/v1beta/openai", with_default_path(pasted, "/v1beta"))
+
+
+def azure_base(pasted: str) -> str:
+    """Azure's portal also shows the addresses of a project, and of a deployment in the older, dated API."""
+    url = urlsplit(openai_base(pasted))
+    root = re.sub(r"/(openai|api/projects)(/.*)?$|/v1$", "", url.path)
+    query = "&".join(part for part in url.query.split("&") if not part.startswith("api-version="))
+    return url._replace(path=f"{root}/openai/v1", query=query).geturl()
+
+
 def with_version(base_url: str) -> str:
     """Where to try next if an OpenAI API is not at `base_url`. The same if that names a version."""
     url = urlsplit(base_url)

@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from hotbed.errors import HotbedError
 from hotbed.settings import parsing
-from hotbed.settings.catalogue import Provider
 from hotbed.settings.harnesses import DeclaredName, HarnessTable
 from hotbed.settings.profile import Hook
 from hotbed.settings.providers import BUILT_IN
+from hotbed.settings.vendors import Provider
 
 CONFIG_LIMIT = 1 << 20
 

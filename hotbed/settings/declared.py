@@ -42,7 +42,7 @@ def _count(description: str, least: int = 0) -> Meta:
 class TurnSettings(Struct, frozen=True, omit_defaults=True):
     """Settings that a caller may choose for one turn."""
 
-    model: Annotated[str, _about("`PROVIDER/NAME`. Unset: from the keys present, else a local Ollama")] = ""
+    model: Annotated[str, _about("`PROVIDER/NAME`, or a short name. Unset: from the keys present")] = ""
     fast_model: Annotated[str, _about("For titles, page summaries and sub-agents")] = ""
     fallback_model: Annotated[str, _about("Takes over the turn when the model is overloaded")] = ""
     thinking: Annotated[ThinkingLevel, _about("How hard the model reasons")] = "default"
@@ -115,4 +115,5 @@ class DaemonSettings(Struct, frozen=True):
     ] = 28_800_000
     feed_max_bytes: Annotated[int, _count("Bytes of events that the feed can resume among")] = 134_217_728
     keep_alive_ms: Annotated[int, _count("Between a stream's keep-alive comments", 1)] = 10_000
+    catalogue_file: Annotated[str, _about("Keeps the model catalogue here, for homes to share")] = ""
     status_file: Annotated[str, _about("Keeps the status document in this file")] = ""

@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Mapping
 
 from hotbed.errors import HotbedError
-from hotbed.settings.catalogue import Provider
 from hotbed.settings.config import CONFIG_LIMIT
 from hotbed.settings.declared import TOKEN_VARIABLE
 from hotbed.settings.home import Home
 from hotbed.settings.providers import Env, layered
+from hotbed.settings.vendors import Provider
 
 _ASSIGNMENT = re.compile(r"\s*(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=([^\0]*)")
 

@@ -55,7 +55,7 @@ KNOWN_HARNESSES = {
         ),
         model_config=_under(_CLAUDE, "settings.json"),
         hosts=_CLAUDE_HOSTS,
-        keys=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        keys=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"),
         variables=("CLAUDE_*", "ANTHROPIC_*"),
         env={"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
         # It asks, and Hotbed's policy answers.

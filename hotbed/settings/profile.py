@@ -14,6 +14,20 @@ CacheTtl = Literal["", "1h", "12h", "24h"]
 OLLAMA, SCRIPTED = "ollama", "scripted"  # the providers that are treated unlike the others
 
 
+class Dialect(Struct, frozen=True, omit_defaults=True):
+    """How a provider departs from the API that it offers."""
+
+    key_header: str = ""  # in place of the API's own
+    session_header: str = ""  # takes the session's id, by which requests are routed to their cache
+    cache_key: bool = False  # chat completions take `prompt_cache_key`
+    stream_options: bool = True
+    call_ids: str = ""  # the pattern that the ids of other models' tool calls must have
+    marks_last_block: bool = False  # Claude's cache marker cannot be at the top level
+    raw_predict: bool = False  # the model is named in the path and the API's version in the body
+    listing: Literal["models", "gemini", "none"] = "models"
+    key_route: str = ""  # where a key is checked, if models are listed to anyone
+
+
 class Endpoint(Struct, frozen=True, omit_defaults=True):
     """One model on one server."""
 
@@ -35,6 +49,10 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
     cache_ttl: CacheTtl = ""
     eager_tool_input: bool = False
     extra_body: str = ""  # a JSON object
+    dialect: Dialect = Dialect()
+    token_file: str = ""  # holds the key, and is rewritten before that expires
+    takes_images: bool = True  # unless its server says otherwise
+    can_think: bool = True  # likewise
 
     @property
     def label(self) -> str:
@@ -43,6 +61,10 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
     @property
     def is_ollama(self) -> bool:
         return self.provider == OLLAMA or self.api == "ollama"
+
+    def key_headers(self) -> dict[str, str]:
+        name = self.dialect.key_header or ("x-api-key" if self.api == "anthropic" else "authorization")
+        return {name: f"Bearer {self.key}" if name == "authorization" else self.key} if self.key else {}
 
     def __repr__(self) -> str:
         return f"Endpoint({self.label})"  # never the key

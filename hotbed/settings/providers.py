@@ -1,5 +1,6 @@
 """From `PROVIDER/NAME` and an environment to an Endpoint."""
 
+import re
 import urllib.parse
 from collections.abc import Mapping
 
@@ -7,11 +8,21 @@ import msgspec
 
 from hotbed.errors import HotbedError
 from hotbed.settings import addresses
-from hotbed.settings.catalogue import OTHER_MODEL_KEYS, VENDORS, Provider, Vendor, is_own_host, limits_of
+from hotbed.settings.clouds import VERTEX_PROJECT, Cloud, cloud_base_url
 from hotbed.settings.declared import TOKEN_VARIABLE, TurnSettings
 from hotbed.settings.network import network_for
 from hotbed.settings.parsing import variable
 from hotbed.settings.profile import Endpoint
+from hotbed.settings.vendors import (
+    OTHER_MODEL_KEYS,
+    UNKNOWN_WINDOW,
+    VENDORS,
+    Provider,
+    Vendor,
+    is_own_host,
+    reply_limit,
+    vendor_at,
+)
 
 Env = Mapping[str, str]
 
@@ -21,19 +32,17 @@ COMPOSIO = Provider(
 )
 ACCOUNT_VARIABLES = {name for vendor in VENDORS.values() for name in vendor.header_env}
 _BY_KEY = {vendor.provider.api_key_env: vendor for vendor in VENDORS.values() if vendor.provider.api_key_env}
-_ADDRESS_PARSERS = {vendor.provider.base_url_env: vendor.parse_address for vendor in VENDORS.values()}
-*_FIRST_KEYS, _LAST_KEY = _BY_KEY
+_BY_ADDRESS = {vendor.provider.base_url_env: vendor for vendor in VENDORS.values()}
 _COLLECTOR_KEYS = ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS")
 
 NO_MODEL = (
-    f"No model is set up. Export {', '.join(_FIRST_KEYS)} or {_LAST_KEY}; "
-    "or install Ollama and `ollama pull` a model; or set HB_MODEL=openai/NAME with OPENAI_BASE_URL for any "
-    "compatible server. `hotbed demo` shows a turn on a scripted model."
+    "No model is set up. Run `hotbed login`; or export a key, such as ANTHROPIC_API_KEY or OPENAI_API_KEY; "
+    "or install Ollama and `ollama pull` a model. `hotbed demo` shows a turn on a scripted model."
 )
 
 
 def _value(env: Env, name: str) -> str:
-    return env.get(name, "").strip()
+    return env.get(name, "").strip() if name else ""
 
 
 def _vendor_of_key(provider: Provider) -> Vendor:
@@ -41,9 +50,27 @@ def _vendor_of_key(provider: Provider) -> Vendor:
     return _BY_KEY.get(provider.api_key_env) or Vendor(provider)
 
 
-def _key_variables(provider: Provider) -> tuple[str, ...]:
-    bearer = _vendor_of_key(provider).bearer_token_env
-    return (provider.api_key_env, bearer) if bearer else (provider.api_key_env,)
+def vendor_of(provider: Provider) -> Vendor:
+    """A table is a vendor's if it adjusts that provider, and so has its address variable."""
+    return _BY_ADDRESS.get(provider.base_url_env) or Vendor(provider)
+
+
+def key_variables(provider: Provider) -> tuple[str, ...]:
+    """Those that hold nothing but its key."""
+    return tuple(filter(None, (provider.api_key_env, _vendor_of_key(provider).bearer_token_env)))
+
+
+def _possible_key_variables(provider: Provider) -> tuple[str, ...]:
+    return (*key_variables(provider), *filter(None, [_vendor_of_key(provider).shared_key_env]))
+
+
+def _has_key(provider: Provider, env: Env) -> bool:
+    return bool(provider.api_key) or any(_value(env, name) for name in key_variables(provider))
+
+
+def cloud_of(provider: Provider, env: Env) -> Cloud | None:
+    """The cloud whose credentials it needs, for want of a key."""
+    return None if _has_key(provider, env) else vendor_of(provider).cloud
 
 
 def keyed_servers(providers: Mapping[str, Provider]) -> tuple[Provider, ...]:
@@ -52,7 +79,7 @@ def keyed_servers(providers: Mapping[str, Provider]) -> tuple[Provider, ...]:
 
 
 def _key_variables_of(providers: Mapping[str, Provider]) -> set[str]:
-    return {name for provider in providers.values() for name in _key_variables(provider) if name}
+    return {name for provider in providers.values() for name in key_variables(provider)}
 
 
 _KNOWN_MODEL_KEYS = {*_key_variables_of(BUILT_IN), *OTHER_MODEL_KEYS}
@@ -74,31 +101,48 @@ def layered(under: Env, over: Env, providers: Mapping[str, Provider], *, rotatin
     """
     env = dict(under)
     for server in keyed_servers(providers) if over else ():
-        names = _key_variables(server)
+        names = _possible_key_variables(server)
         held, given = ({_value(layer, name) for name in names} - {""} for layer in (under, over))
         moved = _value(over, server.base_url_env) and base_url_of(server, over) != base_url_of(server, under)
         if moved or given:
             for name in names:
                 env.pop(name, None)
+        if moved:  # they may hold a key too
+            env.pop(vendor_of(server).headers_env, None)
         if held and given - held and not rotating:
             env.pop(server.base_url_env, None)
     return env | {name: value for name, value in over.items() if value.strip()}
 
 
+def _suits_address(vendor: Vendor, env: Env) -> bool:
+    address = "other_address" if _value(env, vendor.provider.base_url_env) else "own_address"
+    return vendor.default_at in ("any_address", address)
+
+
 def model_from_keys(env: Env, providers: Mapping[str, Provider]) -> str:
     for name, vendor in VENDORS.items():
-        address = "other_address" if _value(env, vendor.provider.base_url_env) else "own_address"
-        provider = providers.get(name, vendor.provider)
-        has_key = provider.api_key or any(_value(env, key) for key in _key_variables(provider))
-        if has_key and vendor.default_model and vendor.default_at in ("any_address", address):
+        has_key = _has_key(providers.get(name, vendor.provider), env)
+        if has_key and vendor.default_model and _suits_address(vendor, env):
             return f"{name}/{vendor.default_model}"
     return ""
 
 
+def is_set_up(name: str, env: Env, providers: Mapping[str, Provider]) -> bool:
+    """Whether the user has shown that they use this provider. A cloud's credentials alone do not show it."""
+    if name in providers:
+        return True
+    vendor = VENDORS[name]
+    has_address = _value(env, vendor.provider.base_url_env)
+    has_project = vendor.cloud == "vertex" and _value(env, VERTEX_PROJECT[0])
+    return bool(_has_key(vendor.provider, env) or has_address or has_project) and _suits_address(vendor, env)
+
+
 def base_url_of(provider: Provider, env: Env) -> str:
     pasted = _value(env, provider.base_url_env) or provider.base_url
+    if not pasted:
+        return ""
     try:
-        if parse := _ADDRESS_PARSERS.get(provider.base_url_env):
+        if parse := vendor_of(provider).parse_address:
             return parse(pasted)
         if provider.api == "anthropic":
             return addresses.anthropic_base(pasted)
@@ -106,12 +150,12 @@ def base_url_of(provider: Provider, env: Env) -> str:
     except ValueError:
         return pasted  # which is refused where it is used
     hosted = (known.base_url for known in BUILT_IN.values() if known.base_url.startswith(f"{url}/"))
-    return next(hosted, url)
+    return next(hosted, url) if url.startswith("https:") else url
 
 
 def check_models(settings: TurnSettings, providers: Mapping[str, Provider]) -> None:
     for name in ("model", "fast_model", "fallback_model"):
-        if label := getattr(settings, name):
+        if "/" in (label := getattr(settings, name)):  # a short name takes the caller's keys to check
             provider_of(label, providers, variable(name))
 
 
@@ -128,31 +172,35 @@ def provider_of(
     return known[name]
 
 
-def endpoint_for(label: str, env: Env, providers: Mapping[str, Provider], settings: TurnSettings) -> Endpoint:
+def endpoint_for(
+    label: str, env: Env, providers: Mapping[str, Provider], settings: TurnSettings, token_file: str = ""
+) -> Endpoint:
     provider = provider_of(label, providers)
     name, _, model = label.partition("/")
-    url = base_url_of(provider, env)
-    _check_url(url, provider.base_url_env or f"providers.{name}.base_url")
-    key_name = next((key for key in _key_variables(provider) if _value(env, key)), provider.api_key_env)
+    vendor, table, url = vendor_of(provider), provider.table_for(model), base_url_of(provider, env)
+    key_name = next((n for n in _possible_key_variables(provider) if _value(env, n)), provider.api_key_env)
     key = _value(env, key_name) or provider.api_key
-    if key_name and not key and url == base_url_of(provider, {}):
-        raise HotbedError("no_key", f"{label} needs a key. Export {key_name}.")
-    headers, vendor = dict(provider.headers), _vendor_of_key(provider)
-    if key_name and key_name == vendor.bearer_token_env:
+    if key_name and not (key or token_file or vendor.is_local) and url == base_url_of(provider, {}):
+        raise HotbedError("no_key", f"{name} needs a key. Export {key_name}, or run `hotbed login {name}`.")
+    if vendor.cloud:
+        url = cloud_base_url(vendor.cloud, url, env)
+    _check_url(url, provider.base_url_env or f"providers.{name}.base_url")
+    headers, of_key = custom_headers(env, vendor.headers_env) | provider.headers, _vendor_of_key(provider)
+    if key_name and key_name == of_key.bearer_token_env:
         headers["Authorization"], key = f"Bearer {key}", ""
-    headers |= {header: env[given] for given, header in vendor.header_env.items() if _value(env, given)}
-    window, output = limits_of(model)
+    headers |= {header: env[given] for given, header in of_key.header_env.items() if _value(env, given)}
+    host = urllib.parse.urlsplit(url).hostname or ""
     network = network_for(url, env)
-    at_vendor = is_own_host(provider.api, urllib.parse.urlsplit(url).hostname or "")
+    at_vendor = is_own_host(provider.api, host)
     return Endpoint(
         provider=name,
         model=model,
         api=provider.api,
         base_url=url,
-        context_window=settings.context_window or provider.context_window or window,
-        max_output_tokens=settings.max_output_tokens or provider.max_output_tokens or output,
+        context_window=settings.context_window or table.context_window or UNKNOWN_WINDOW,
+        max_output_tokens=settings.max_output_tokens or table.max_output_tokens or reply_limit(model),
         key=key,
-        key_name=key_name,
+        key_name="" if token_file else key_name,
         headers=tuple(headers.items()),
         compress=provider.compress,
         proxy=network.proxy,
@@ -162,7 +210,26 @@ def endpoint_for(label: str, env: Env, providers: Mapping[str, Provider], settin
         eager_tool_input=at_vendor if provider.eager_tool_input is None else provider.eager_tool_input,
         cache_ttl=provider.cache_ttl,
         extra_body=msgspec.json.encode(provider.extra_body).decode() if provider.extra_body else "",
+        dialect=(vendor_at(host) or vendor).dialect,
+        token_file=token_file,
     )
+
+
+def custom_headers(env: Env, name: str) -> dict[str, str]:
+    """The lines may also be divided by a written `\\n`, since the keys file has one line for a value."""
+    headers = {}
+    for line in filter(str.strip, re.split(r"\n|\\n", _value(env, name))):
+        header, colon, value = line.partition(":")
+        if not colon:
+            raise HotbedError("bad_setting", f"Each line of {name} must be `Name: value`.")
+        headers[header.strip()] = value.strip()
+    return headers
+
+
+def shown_address(endpoint: Endpoint) -> str:
+    """Without what could be a secret."""
+    url = urllib.parse.urlsplit(endpoint.base_url)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
 def _check_url(url: str, source: str) -> None:

@@ -12,6 +12,7 @@ from supervisor.api.feed_routes import FeedRoutes
 from supervisor.api.inbox_routes import InboxRoutes
 from supervisor.api.job_routes import JobRoutes
 from supervisor.api.mcp_routes import McpRoutes
+from supervisor.api.model_routes import ModelRoutes
 from supervisor.api.replies import Handler, explain, reply
 from supervisor.api.route import get
 from supervisor.api.rule_routes import RuleRoutes
@@ -56,6 +57,7 @@ def build_app(
         *FeedRoutes(daemon).table(),
         *WorktreeRoutes(daemon).table(),
         *McpRoutes(daemon).table(),
+        *ModelRoutes(daemon).table(),
         *DaemonRoutes(daemon, status, doctor, stop, restart, reload).table(),
         get("/openapi.json", show_schema, "This document"),
     ]

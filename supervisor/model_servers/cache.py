@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from cache.lru import LruCache
 from hotbed.settings.addresses import OLLAMA_PORT, is_private
-from hotbed.settings.catalogue import is_hosted
 from hotbed.settings.profile import OLLAMA, SCRIPTED, Endpoint
+from hotbed.settings.vendors import is_hosted
 from supervisor.model_servers import ollama
 from supervisor.model_servers.client import NoAnswer, Unreachable
 from supervisor.model_servers.listing import ModelListing, fetch_listing
@@ -114,7 +114,7 @@ class ServerCache:
 
 def worth_asking(endpoint: Endpoint) -> bool:
     host = urlsplit(endpoint.base_url).hostname or ""
-    if endpoint.provider == SCRIPTED:
+    if endpoint.provider == SCRIPTED or endpoint.dialect.listing == "none":
         return False
     return _looks_like_ollama(endpoint) or is_private(host) or not is_hosted(host, endpoint.model)
 
@@ -124,7 +124,7 @@ def _looks_like_ollama(endpoint: Endpoint) -> bool:
 
 
 def _tells_window_nearby(endpoint: Endpoint, entry: _Answers) -> bool:
-    tells = entry.ollama is not None or (entry.listed is not None and entry.listed.window > 0)
+    tells = entry.ollama is not None or (entry.listed is not None and entry.listed.facts.window > 0)
     return tells and entry.answered and is_private(urlsplit(endpoint.base_url).hostname or "")
 
 

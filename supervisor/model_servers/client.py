@@ -14,7 +14,7 @@ from hotbed.settings.profile import Endpoint
 T = TypeVar("T")
 
 TIMEOUT_S = 2.0
-_BODY_LIMIT = 4 << 20
+_BODY_LIMIT = 8 << 20
 
 
 class NoAnswer(Exception):
@@ -34,6 +34,21 @@ async def fetch(
     timeout_s: float = TIMEOUT_S,
 ) -> T | None:
     """None if the server has no such route, or answers in another shape. A `body` makes it a POST."""
+    status, content = await request(endpoint, base_url, path, body, timeout_s)
+    return decoded(content, shape) if status == 200 else None
+
+
+def decoded(content: bytes, shape: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(content, type=shape)
+    except (ValueError, RecursionError):
+        return None
+
+
+async def request(
+    endpoint: Endpoint, base_url: str, path: str, body: object = None, timeout_s: float = TIMEOUT_S
+) -> tuple[int, bytes]:
+    """The status, which is 0 if the answer is not HTTP or is too long, and the content."""
     if endpoint.proxy and not endpoint.proxy.startswith("http://"):
         raise Unreachable  # aiohttp has no SOCKS, and nothing may go around the proxy
     url = urlsplit(base_url)
@@ -56,19 +71,18 @@ async def fetch(
         ) as response:
             if response.status in (502, 503, 504):
                 raise Unreachable
-            return msgspec.json.decode(await _read(response), type=shape) if response.status == 200 else None
+            return response.status, bytes(await _read(response))
     except aiohttp.ClientConnectorError as error:
         raise Unreachable from error
     except TimeoutError as error:
         raise NoAnswer from error
-    except (aiohttp.ClientError, OSError, ValueError, RecursionError):
-        return None
+    except (aiohttp.ClientError, OSError, ValueError):
+        return 0, b""
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
-    name, prefix = ("x-api-key", "") if endpoint.api == "anthropic" else ("authorization", "Bearer ")
-    key = {name: prefix + endpoint.key} if endpoint.key else {}
-    return key | {name.lower(): value for name, value in endpoint.headers}
+    version = {"anthropic-version": "2023-06-01"} if endpoint.api == "anthropic" else {}
+    return version | endpoint.key_headers() | {name.lower(): value for name, value in endpoint.headers}
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytearray:

@@ -1,96 +1,141 @@
-"""The window that a server gives in its list of models."""
+"""What a server says of its models in its list of them."""
 
+import re
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from hotbed.settings.addresses import with_version, without_version
-from hotbed.settings.profile import Endpoint
-from supervisor.model_servers.client import fetch
+from hotbed.settings.profile import Dialect, Endpoint
+from hotbed.settings.vendors import input_window, is_own_host
+from supervisor.model_servers.client import TIMEOUT_S, NoAnswer, decoded, fetch, request
+from supervisor.model_servers.facts import NO_FACTS, ModelFacts
+from supervisor.model_servers.listed_model import Document, facts_in, from_field, tokens_at, value_at
 
 Tokens = Annotated[int, Meta(ge=0, le=1 << 30)]
 _LLAMA_SERVER, _LM_STUDIO = "llamacpp", "organization_owner"  # as the owners of their models
+_BAD_KEY = rb"(?i)api[ _-]key"  # Gemini and xAI refuse one with a 400
+
+
+class KeyRefused(NoAnswer):
+    pass
+
+
+class Listing(Struct):
+    base_url: str  # with /v1, if that is where the list was
+    models: dict[str, ModelFacts]
+    aliases: dict[str, str]
+    owners: set[str]
 
 
 class ModelListing(Struct, frozen=True):
-    base_url: str  # with /v1, if that is where the list was
-    window: int = 0
-    field: str = ""  # the one that held the window
+    """One model's part of a listing."""
+
+    base_url: str
+    facts: ModelFacts = NO_FACTS
     runs_there: bool = False  # the server is known to run the model itself
 
 
-class _Slot(Struct):
-    n_ctx: Tokens = 0
-
-
-class _Model(Struct):
-    id: str
-    aliases: list[str] | None = None
-    owned_by: str | None = None
-    meta: _Slot | None = None  # llama-server
-    max_model_len: Tokens | None = None  # vLLM and SGLang
-    context_length: Tokens | None = None
-    context_window: Tokens | None = None
-
-
 class _Models(Struct):
-    data: list[_Model]
+    data: list[Document] | None
 
 
-class _LlamaProps(Struct):
-    default_generation_settings: _Slot
+class _NativeModels(Struct):
+    """As Gemini's and LM Studio's own APIs have them."""
 
-
-class _LmStudioConfig(Struct):
-    context_length: Tokens = 0
-
-
-class _LmStudioInstance(Struct):
-    id: str
-    config: _LmStudioConfig
-
-
-class _LmStudioModel(Struct):
-    loaded_instances: list[_LmStudioInstance] = []
-
-
-class _LmStudioModels(Struct):
-    models: list[_LmStudioModel]
+    models: list[Document]
 
 
 async def fetch_listing(endpoint: Endpoint) -> ModelListing | None:
     """None if the server has no list."""
-    anthropic, given = endpoint.api == "anthropic", endpoint.base_url
-    for base_url in (given,) if anthropic else dict.fromkeys((given, with_version(given))):
-        if models := await fetch(endpoint, base_url, "/v1/models" if anthropic else "/models", _Models):
-            model = _find(models.data, endpoint.model)
-            windows = await _windows(endpoint, model) if model else {}
-            window, field = next(((window, field) for field, window in windows.items() if window), (0, ""))
-            runs_there = model is not None and model.owned_by in (_LLAMA_SERVER, _LM_STUDIO) and window > 0
-            return ModelListing(base_url, window, field, runs_there)
+    if (listing := await fetch_models(endpoint)) is None:
+        return None
+    name = endpoint.model if endpoint.model in listing.models else listing.aliases.get(endpoint.model, "")
+    if len(listing.models) == 1 and _LLAMA_SERVER in listing.owners:  # which answers to any name
+        [name] = listing.models
+    facts = listing.models.get(name, NO_FACTS)
+    runs_there = facts.window > 0 and not listing.owners.isdisjoint((_LLAMA_SERVER, _LM_STUDIO))
+    return ModelListing(listing.base_url, facts, runs_there)
+
+
+async def fetch_models(
+    endpoint: Endpoint, timeout_s: float = TIMEOUT_S, *, check_key: bool = False
+) -> Listing | None:
+    """None if the server has no list. With `check_key` it may raise KeyRefused."""
+    dialect, given = endpoint.dialect, endpoint.base_url
+    if dialect.listing == "none":
+        return None
+
+    async def get(server: Endpoint, base_url: str, path: str) -> bytes:
+        status, content = await request(server, base_url, path, timeout_s=timeout_s)
+        if check_key and (status == 401 or (status in (400, 403) and re.search(_BAD_KEY, content))):
+            raise KeyRefused
+        return content if status == 200 else b""
+
+    if check_key and dialect.key_route:
+        await get(endpoint, given, dialect.key_route)
+    if dialect.listing == "gemini" and given.endswith("/openai"):  # its compatible list has only names
+        native = replace(endpoint, dialect=Dialect(key_header="x-goog-api-key"))
+        content = await get(native, f"{given.removesuffix('/openai')}?pageSize=1000", "/models")
+        if gemini := decoded(content, _NativeModels):
+            names = (str(entry.get("name", "")).removeprefix("models/") for entry in gemini.models)
+            return _listing(given, [e | {"id": n} for e, n in zip(gemini.models, names, strict=True)])
+    for base_url in (given,) if endpoint.api == "anthropic" else dict.fromkeys((given, with_version(given))):
+        if models := decoded(await get(endpoint, *_route(endpoint, base_url)), _Models):
+            return await _completed(endpoint, _listing(base_url, models.data or []))
     return None
 
 
-def _find(models: list[_Model], name: str) -> _Model | None:
-    if len(models) == 1 and models[0].owned_by == _LLAMA_SERVER:  # which answers to any name
-        return models[0]
-    return next((model for model in models if name in (model.id, *(model.aliases or ()))), None)
+def _route(endpoint: Endpoint, base_url: str) -> tuple[str, str]:
+    if endpoint.api != "anthropic":
+        return base_url, "/models"
+    url = urlsplit(base_url)
+    is_paged = is_own_host("anthropic", url.hostname or "")
+    return url._replace(query="limit=1000").geturl() if is_paged else base_url, "/v1/models"
 
 
-async def _windows(endpoint: Endpoint, model: _Model) -> dict[str, int | None]:
-    root = without_version(endpoint.base_url)
-    if model.owned_by == _LLAMA_SERVER and model.meta and not model.meta.n_ctx:  # an older build
-        props = await fetch(endpoint, root, "/props", _LlamaProps)
-        return {"n_ctx": props.default_generation_settings.n_ctx if props else 0}
-    if model.owned_by == _LM_STUDIO:
-        library = await fetch(endpoint, root, "/api/v1/models", _LmStudioModels) or _LmStudioModels([])
-        loaded = (instance for each in library.models for instance in each.loaded_instances)
-        return {
-            "context_length": next((each.config.context_length for each in loaded if each.id == model.id), 0)
-        }
-    return {
-        "meta.n_ctx": model.meta.n_ctx if model.meta else 0,
-        "max_model_len": model.max_model_len,
-        "context_length": model.context_length,
-        "context_window": model.context_window,
+def _listing(base_url: str, entries: list[Document]) -> Listing:
+    listing = Listing(base_url, {}, {}, set())
+    for entry in entries:
+        if (name := entry.get("id")) and isinstance(name, str):
+            facts = facts_in(entry)
+            if "max_input_tokens" not in facts.window_source:
+                facts = replace(facts, window=input_window(name, facts.window))
+            listing.models[name] = facts
+            listing.owners.add(str(entry.get("owned_by")))
+            listing.aliases |= {str(alias): name for alias in _items(entry, "aliases")}
+    return listing
+
+
+async def _completed(endpoint: Endpoint, listing: Listing) -> Listing:
+    """With what some servers say only elsewhere."""
+    root, models = without_version(endpoint.base_url), listing.models
+    if _LLAMA_SERVER in listing.owners and len(models) == 1 and not any(f.window for f in models.values()):
+        props = await fetch(endpoint, root, "/props", object)  # an older build
+        [name] = models
+        models[name] = ModelFacts(tokens_at(props, "default_generation_settings.n_ctx"), from_field("n_ctx"))
+    if _LM_STUDIO in listing.owners:
+        library = await fetch(endpoint, root, "/api/v1/models", _NativeModels)
+        for entry in library.models if library else ():
+            models |= {name: facts for name, facts in _in_lm_studio(entry).items() if name in models}
+    return listing
+
+
+def _in_lm_studio(entry: Document) -> dict[str, ModelFacts]:
+    """A model has no window until it is loaded."""
+    vision = value_at(entry, "capabilities.vision")
+    facts = ModelFacts(
+        window_source=from_field("context_length"), images=vision if isinstance(vision, bool) else None
+    )
+    loaded = {
+        str(value_at(instance, "id")): replace(facts, window=tokens_at(instance, "config.context_length"))
+        for instance in _items(entry, "loaded_instances")
     }
+    return {str(entry.get("key")): facts} | loaded
+
+
+def _items(entry: Document, field: str) -> list[object]:
+    value = entry.get(field)
+    return value if isinstance(value, list) else []

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import re
+from collections.abc import Iterable
 
 from msgspec import Struct
 
 from hotbed.settings.addresses import without_version
 from hotbed.settings.profile import Endpoint
 from supervisor.model_servers.client import NoAnswer, fetch
+from supervisor.model_servers.facts import ModelFacts
 from supervisor.model_servers.listing import Tokens
 
 _LOAD_TIMEOUT_S = 300  # as long as Ollama itself waits
@@ -40,6 +42,12 @@ class _Shown(Struct):
     capabilities: list[str] | None = None
     remote_host: str = ""
 
+    @property
+    def trained(self) -> int:
+        info = self.model_info or {}
+        tokens = info.get(f"{info.get('general.architecture')}.context_length")
+        return tokens if isinstance(tokens, int) and tokens > 0 else 0
+
 
 def full_name(model: str) -> str:
     name = model.lower().removeprefix("registry.ollama.ai/").removeprefix("library/")
@@ -54,11 +62,9 @@ async def describe(endpoint: Endpoint) -> OllamaModel | None:
     loaded = windows.get(full_name(endpoint.model), 0)
     with contextlib.suppress(NoAnswer):
         if shown := await _show(endpoint, endpoint.model):
-            info = shown.model_info or {}
-            trained = info.get(f"{info.get('general.architecture')}.context_length")
             num_ctx = re.search(r"^num_ctx\s+(\d{1,9})\s*$", shown.parameters, re.MULTILINE)
             return OllamaModel(
-                trained=trained if isinstance(trained, int) and trained > 0 else 0,
+                trained=shown.trained,
                 modelfile=int(num_ctx[1]) if num_ctx else 0,
                 loaded=loaded,
                 loadable=not shown.remote_host,
@@ -99,6 +105,22 @@ async def newest_with_tools(endpoint: Endpoint) -> tuple[str, list[str]]:
                     return entry.name, passed_over
                 passed_over.append(entry.name)
     return "", passed_over
+
+
+async def facts_of(endpoint: Endpoint, models: Iterable[str]) -> dict[str, ModelFacts]:
+    """Of those that it describes in time. The window is the most that a model can be given."""
+    facts = {}
+    with contextlib.suppress(NoAnswer, TimeoutError):
+        async with asyncio.timeout(_DISCOVERY_TIMEOUT_S):
+            for model in models:
+                if (shown := await _show(endpoint, model)) and (can := shown.capabilities) is not None:
+                    facts[model] = ModelFacts(
+                        shown.trained,
+                        tools="tools" in can,
+                        images="vision" in can,
+                        reasoning="thinking" in can,
+                    )
+    return facts
 
 
 async def _can_call_tools(endpoint: Endpoint, model: str) -> bool:

@@ -1,4 +1,4 @@
-"""Chooses a model's context window from the settings, the server and the model's name."""
+"""Chooses a model's context window, limits and prices from the settings, the server and the catalogue."""
 
 from urllib.parse import urlsplit
 
@@ -6,8 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hotbed.settings.addresses import is_private
+from hotbed.settings.prices import FREE, Rates
 from hotbed.settings.profile import Endpoint
+from hotbed.settings.vendors import LONGEST_REPLY
 from supervisor.model_servers.cache import ServerInfo
+from supervisor.model_servers.facts import NO_FACTS, ModelFacts
 from supervisor.model_servers.ollama import OllamaModel
 
 AGENT_WINDOW = 32_768  # room for real work, in memory that a laptop has
@@ -27,6 +30,9 @@ class Wanted(Struct, frozen=True):
     window: Window | None  # if a setting names one
     window_is_a_cap: bool  # it was set for the main model, and must not inflate a smaller one beside it
     ollama_context_length: int  # that variable, as the caller has it
+    output_is_set: bool = False
+    rates: Rates = ()  # if the config has prices
+    facts: ModelFacts = NO_FACTS  # from the catalogue, and from a distant server's last list
 
 
 class Served(Struct, frozen=True):
@@ -36,23 +42,40 @@ class Served(Struct, frozen=True):
     window: Window
     provisional: bool = False  # Ollama may turn out to have a window of its own, once the model is loaded
     free: bool = False  # it runs on this machine or its network, so a request costs nothing
+    rates: Rates = ()
 
 
 def serve(wanted: Wanted, info: ServerInfo) -> Served:
     endpoint, listed = wanted.endpoint, info.listed
     if info.ollama or endpoint.api == "ollama":
         return _by_ollama(wanted, info, info.ollama or OllamaModel())
-    window = Window(endpoint.context_window, "a guess from the model's name")
-    if listed and listed.window:
-        window = _setting_or(wanted, Window(listed.window, f"the server's `{listed.field}`"))
-    elif wanted.window:
-        window = wanted.window
-    base_url = listed.base_url if listed else endpoint.base_url
-    free = listed is not None and listed.runs_there and _is_nearby(endpoint)
-    return Served(replace(endpoint, base_url=base_url, context_window=window.tokens), window, free=free)
+    facts = listed.facts.over(wanted.facts) if listed else wanted.facts
+    if facts.window:
+        window = _setting_or(wanted, Window(facts.window, facts.window_source))
+    else:
+        window = wanted.window or Window(endpoint.context_window, "a guess, since nothing gives a figure")
+    free = listed is not None and listed.runs_there and is_nearby(endpoint)
+    endpoint = replace(
+        endpoint,
+        base_url=listed.base_url if listed else endpoint.base_url,
+        context_window=window.tokens,
+        max_output_tokens=_output_limit(wanted, facts),
+        takes_images=facts.images is not False,
+        can_think=facts.reasoning is not False,
+    )
+    return Served(endpoint, window, free=free, rates=wanted.rates or (FREE if free else facts.rates))
 
 
-def _is_nearby(endpoint: Endpoint) -> bool:
+def _output_limit(wanted: Wanted, facts: ModelFacts) -> int:
+    """None is sent unless one is needed, since Groq and OpenRouter count it against a quota."""
+    endpoint = wanted.endpoint
+    is_needed = endpoint.max_output_tokens or endpoint.api == "anthropic"
+    if wanted.output_is_set or not (is_needed and facts.max_output_tokens):
+        return endpoint.max_output_tokens
+    return min(facts.max_output_tokens, LONGEST_REPLY, facts.window // 2 or LONGEST_REPLY)
+
+
+def is_nearby(endpoint: Endpoint) -> bool:
     """That alone does not make it free: it may be a gateway to a provider."""
     return is_private(urlsplit(endpoint.base_url).hostname or "") and not endpoint.proxy
 
@@ -71,8 +94,9 @@ def _by_ollama(wanted: Wanted, info: ServerInfo, model: OllamaModel) -> Served:
     # Where the default proved useless, loading with it again would only make Ollama load twice.
     useless = info.default_is_recent and info.ollama_default in (0, _OLLAMAS_SMALL_DEFAULT)
     endpoint = replace(wanted.endpoint, api="ollama", context_window=window.tokens, num_ctx=window.tokens)
-    free = model.loadable and model.trained > 0 and _is_nearby(endpoint)
-    return Served(endpoint, window, model.loadable and not chosen and not useless, free)
+    free = model.loadable and model.trained > 0 and is_nearby(endpoint)
+    provisional = model.loadable and not chosen and not useless
+    return Served(endpoint, window, provisional, free, wanted.rates or (FREE if free else ()))
 
 
 def _ollamas_window(wanted: Wanted, info: ServerInfo, model: OllamaModel) -> Window:

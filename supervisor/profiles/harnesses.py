@@ -7,11 +7,11 @@ from msgspec import structs
 from hotbed.content.redaction import is_secret_name
 from hotbed.errors import HotbedError
 from hotbed.settings import harnesses, providers
-from hotbed.settings.catalogue import Provider
 from hotbed.settings.config import Config
 from hotbed.settings.declared import TOKEN_VARIABLE, TurnSettings
 from hotbed.settings.parsing import Values
 from hotbed.settings.profile import Profile
+from hotbed.settings.vendors import Provider
 
 
 def require_same_harness(pinned: str, requested: Values) -> None:

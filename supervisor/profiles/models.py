@@ -1,28 +1,29 @@
-"""The built-in harness's models: those that are set, else one that a key or a local Ollama implies."""
-
-from collections.abc import Mapping
+"""The built-in harness's models: those that are set, else one that a key or a local server implies."""
 
 from msgspec import Struct, structs
 
-from hotbed.errors import HotbedError
 from hotbed.settings import providers
 from hotbed.settings.addresses import server_of
-from hotbed.settings.config import Config
 from hotbed.settings.declared import TurnSettings
+from hotbed.settings.prices import Rate
 from hotbed.settings.profile import Endpoint, Profile
 from supervisor.model_servers import ollama
 from supervisor.model_servers.cache import ServerCache, worth_asking
+from supervisor.model_servers.cloud_tokens import TokenRequest
+from supervisor.model_servers.facts import ModelFacts
 from supervisor.model_servers.windows import Served, Wanted, Window, serve
+from supervisor.profiles.usable_models import CallersProviders
 
 _ROLES = ("model", "fast_model", "fallback_model")
-_NAMED_IN_AN_ERROR = 5
 
 
 class Models(Struct, frozen=True):
     """A profile's models, by their roles. An ACP harness has none."""
 
     wanted: dict[str, Wanted] = {}
-    discovered: bool = False  # the main one is whatever Ollama had just then
+    discovered: bool = False  # one of them is whatever a server had just then
+    tokens: tuple[TokenRequest, ...] = ()  # that they need in place of a key
+    has_all_facts: bool = True  # or else the catalogue or a list of models was still on its way
 
     @property
     def askable(self) -> list[Endpoint]:
@@ -36,39 +37,53 @@ class Models(Struct, frozen=True):
             if twin:  # a second window would make Ollama reload it for every request
                 tokens = twin.window.tokens
                 endpoint = structs.replace(this.endpoint, context_window=tokens, num_ctx=tokens)
-                this = Served(endpoint, twin.window, free=this.free)
+                this = Served(endpoint, twin.window, free=this.free, rates=this.rates)
             served[role] = this
         return served
 
 
 async def built_in_profile(
-    settings: TurnSettings, config: Config, env: Mapping[str, str]
+    settings: TurnSettings, known: CallersProviders, *, wait_for_facts: bool
 ) -> tuple[Profile, Models]:
     """The profile has its models as the settings give them, before any server is asked."""
-    providers.check_models(settings, config.providers)
-    model = settings.model or providers.model_from_keys(env, config.providers)
-    settings = structs.replace(settings, model=model or await _ollama_model(settings, config, env))
-    wanted = {role: _wanted(role, settings, config, env) for role in _ROLES if getattr(settings, role)}
-    fast, fallback = (wanted[role].endpoint if role in wanted else None for role in _ROLES[1:])
-    profile = Profile(settings, wanted["model"].endpoint, fast, fallback, hooks=config.hooks)
-    return profile, Models(wanted, discovered=not model)
+    providers.check_models(settings, known.config.providers)
+    names = {role: name for role in _ROLES if (name := getattr(settings, role))}
+    names = {"model": settings.model or await known.default_model()} | names
+    labels = {role: await known.full_name(name) for role, name in names.items()}
+    settings = structs.replace(settings, **labels)
+    located = {role: await known.endpoint(label, settings) for role, label in labels.items()}
+    endpoints = {role: endpoint for role, (endpoint, _) in located.items()}
+    facts = await known.sources.facts(list(endpoints.values()), wait=wait_for_facts)
+    wanted = {
+        role: _wanted(role, endpoint, its_facts, settings, known)
+        for (role, endpoint), its_facts in zip(endpoints.items(), facts, strict=True)
+    }
+    main, fast, fallback = map(endpoints.get, _ROLES)
+    tokens = tuple({token for _, token in located.values() if token})
+    has_all_facts = known.sources.has_all_facts(list(endpoints.values()))
+    models = Models(wanted, known.has_asked_a_server, tokens, has_all_facts)
+    return Profile(settings, main, fast, fallback, hooks=known.config.hooks), models
 
 
-def _wanted(role: str, settings: TurnSettings, config: Config, env: Mapping[str, str]) -> Wanted:
-    label = getattr(settings, role)
-    endpoint = providers.endpoint_for(label, env, config.providers, settings)
+def _wanted(
+    role: str, endpoint: Endpoint, facts: ModelFacts, settings: TurnSettings, known: CallersProviders
+) -> Wanted:
+    table = providers.provider_of(endpoint.label, known.config.providers).table_for(endpoint.model)
     window = None
     if settings.context_window:
         window = Window(settings.context_window, "set by HB_CONTEXT_WINDOW")
-    elif tokens := providers.provider_of(label, config.providers).context_window:
-        window = Window(tokens, f"set in [providers.{endpoint.provider}]")
-    length = env.get("OLLAMA_CONTEXT_LENGTH", "").strip().strip("\"'")
+    elif table.context_window:
+        window = Window(table.context_window, f"set in [providers.{endpoint.provider}]")
+    length = known.env.get("OLLAMA_CONTEXT_LENGTH", "").strip().strip("\"'")
     return Wanted(
         endpoint,
         worth_asking(endpoint),
         window,
         window_is_a_cap=role != "model" and settings.context_window > 0,
         ollama_context_length=int(length) if length.isdecimal() and len(length) < 10 else 0,
+        output_is_set=bool(settings.max_output_tokens or table.max_output_tokens),
+        rates=(Rate(table.prices),) if table.prices else (),
+        facts=facts,
     )
 
 
@@ -78,15 +93,3 @@ def _one_ollama_model(first: Served, second: Served) -> bool:
 
     native = first.endpoint.api == second.endpoint.api == "ollama"
     return native and identity(first.endpoint) == identity(second.endpoint)
-
-
-async def _ollama_model(settings: TurnSettings, config: Config, env: Mapping[str, str]) -> str:
-    server = providers.endpoint_for("ollama/any", env, config.providers, settings)
-    name, passed_over = await ollama.newest_with_tools(server)
-    if name:
-        return f"ollama/{name}"
-    message = providers.NO_MODEL
-    if passed_over:
-        names = ", ".join(passed_over[:_NAMED_IN_AN_ERROR])
-        message += f" Ollama is running, but none of its models can call tools ({names})."
-    raise HotbedError("no_model", message)

@@ -12,16 +12,21 @@ from msgspec import structs
 
 from hotbed.policy.project import project_of
 from hotbed.protocol.api import Caller
+from hotbed.protocol.models import ListModels, UsableModels
 from hotbed.protocol.sidecar import Health
 from hotbed.settings import harnesses, parsing, providers
+from hotbed.settings.config import Config
 from hotbed.settings.declared import DaemonSettings, PermissionMode, TurnSettings, narrowed
 from hotbed.settings.experiment import Experiment
 from hotbed.settings.home import Home
+from hotbed.settings.prices import Rates
 from hotbed.settings.profile import Profile
 from hotbed.settings.sources import McpAccess
 from supervisor.mcp.config import Configured, Place, configure
 from supervisor.mcp.sidecar import Sidecar
 from supervisor.model_servers.cache import ServerCache
+from supervisor.model_servers.sources import ModelSources
+from supervisor.processes.children import Children
 from supervisor.profiles.environment import Environments
 from supervisor.profiles.exposure import limited_to
 from supervisor.profiles.files import Files, read_files
@@ -35,6 +40,7 @@ from supervisor.profiles.harnesses import (
 from supervisor.profiles.models import Models, built_in_profile
 from supervisor.profiles.resolved import Resolved
 from supervisor.profiles.secrets import concealable, storable
+from supervisor.profiles.usable_models import CallersProviders
 from supervisor.store.database import Database, delete_trust, save_trust
 from supervisor.store.session import StoredSession
 from supervisor.telemetry import logs
@@ -58,11 +64,13 @@ class Profiles:
         database: Database,
         environments: Environments,
         sidecar: Sidecar,
+        children: Children,
     ) -> None:
         self._home, self._settings, self._database = home, settings, database
         self._environments, self._sidecar = environments, sidecar
         self._experiment = Experiment(settings)
         self._servers = ServerCache()
+        self._model_sources = ModelSources(home, settings.catalogue_file, children, self._resolve_afresh)
         self._revision = 0  # raised so that nothing resolved earlier is reused
         self._latest_new: tuple[_NewSession, Resolved] | None = None
 
@@ -73,6 +81,9 @@ class Profiles:
     def use_keys(self, keys: Mapping[str, str]) -> None:
         """The keys file's, which lie under every turn's environment and never enter a tool's."""
         self._environments.use_keys(keys)
+        self._revision += 1
+
+    def _resolve_afresh(self) -> None:
         self._revision += 1
 
     async def set_trust(self, workspace: str, digest: str | None) -> set[str]:
@@ -105,6 +116,8 @@ class Profiles:
                 resolved = await self._resolve(session, caller, after_restart)
             else:
                 resolved = await self._resolve_new(session, caller)
+        for token in resolved.models.tokens:
+            await self._model_sources.tokens.require(token)
         await self._servers.update(resolved.models.askable, new_session=last is None)
         return self.as_served(resolved)
 
@@ -118,6 +131,28 @@ class Profiles:
 
     def ask_servers_again(self, resolved: Resolved) -> None:
         self._servers.expire(resolved.models.askable)
+        self._model_sources.tokens.expire(resolved.models.tokens)
+
+    async def rates_of(self, resolved: Resolved) -> dict[str, Rates]:
+        """The prices of its models, by their labels. At the catalogue's first use this waits for it."""
+        served = resolved.served.values()
+        rates = {each.endpoint.label: each.rates for each in served}
+        if not resolved.models.has_all_facts and (
+            unpriced := [each.endpoint for each in served if not each.rates]
+        ):
+            facts = await self._model_sources.facts(unpriced, wait=True)
+            rates |= {endpoint.label: found.rates for endpoint, found in zip(unpriced, facts, strict=True)}
+        return rates
+
+    async def usable_models(self, workspace: str, caller: ListModels) -> UsableModels:
+        files = self._files(workspace)
+        settings, env = self._settings_of(caller, files)
+        known = self._providers(files.config, env, settings)
+        return await known.listing(settings.model, caller.provider, caller.detect)
+
+    def _providers(self, config: Config, env: Mapping[str, str], settings: TurnSettings) -> CallersProviders:
+        chosen = (settings.model, env.get("HB_MODEL"), config.values.get("model"))
+        return CallersProviders(config, env, self._model_sources, chosen)
 
     def permission_mode(self, workspace: str, caller: Caller) -> PermissionMode:
         """The one that this caller's turn would have in a new session. Needs no model."""
@@ -133,10 +168,17 @@ class Profiles:
         settings, env = self._settings_of(caller, files)
         if settings.harness != harnesses.BUILT_IN:
             return Profile(settings)
-        return (await built_in_profile(settings, files.config, env))[0]
+        known = self._providers(files.config, env, settings)
+        profile, models = await built_in_profile(settings, known, wait_for_facts=False)
+        served = models.served(self._servers)
+        return structs.replace(profile, **{role: each.endpoint for role, each in served.items()})
 
-    def check_model(self, workspace: str, label: str) -> None:
-        providers.check_models(TurnSettings(model=label), self._files(workspace).config.providers)
+    async def full_model_name(self, workspace: str, name: str, env: dict[str, str] | None) -> str:
+        """Raises HotbedError if a caller with those variables could not mean a model by it."""
+        files = self._files(workspace)
+        providers.check_models(TurnSettings(model=name), files.config.providers)
+        settings, variables = self._settings_of(Caller(env=env), files)
+        return await self._providers(files.config, variables, settings).full_name(name)
 
     def mcp_sources(self, workspace: str, caller: Caller) -> Configured:
         """The MCP servers that this caller's turn would have. Needs no session and no model."""
@@ -199,7 +241,12 @@ class Profiles:
             cached = self._experiment.draws("composio_cache", chosen) or settings.composio_cache
             shared = structs.replace(settings, composio_cache=cached)
             mcp = self._sources(workspace, files, caller, env.variables, shared)
-            profile, models = await built_in_profile(settings, config, env.variables)
+            profile, models = await built_in_profile(
+                settings,
+                self._providers(config, env.variables, settings),
+                # A guessed window does a first turn no harm, but could compact a long conversation.
+                wait_for_facts=session.row.turns > 0,
+            )
             warnings += mcp.warnings()
         else:
             mcp, models = Configured(workspace), Models()

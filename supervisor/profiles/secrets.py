@@ -1,12 +1,15 @@
 """Which values are secret, and environments without them."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from hotbed.content.redaction import is_secret_name
 from hotbed.settings import providers
 from hotbed.settings.config import Config
+from hotbed.settings.vendors import CUSTOM_HEADERS
 
 _SHORTEST_SECRET = 12  # shorter keys are placeholders such as "ollama", and common words
+_SECRET_HEADER = r"(?im)^[^:\n]*(?:key|token|auth|secret)[^:\n]*:(?:.* )?(\S+)\s*$"
 _STORED_VARIABLES = (
     "PATH",
     "HOME",
@@ -25,6 +28,7 @@ def concealable(values: Iterable[str]) -> set[str]:
 
 def secrets_in(env: Mapping[str, str], config: Config) -> set[str]:
     values = {env.get(name, "").strip() for name in providers.secret_variables(config.providers)}
+    values |= set(re.findall(_SECRET_HEADER, env.get(CUSTOM_HEADERS, "").replace("\\n", "\n")))
     for provider in config.providers.values():
         given = (value for name, value in provider.headers.items() if is_secret_name(name))
         values |= {provider.api_key, *(value.rpartition(" ")[2] for value in given)}

@@ -8,8 +8,10 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
+import zlib
 from pathlib import Path
 
 import psutil
@@ -21,6 +23,10 @@ HOTBED = [sys.executable, "-P", "-m", "hotbed"]
 KEY = "sk-test-0123456789abcdef"
 TERMINAL = ("run_completed", "run_failed")
 PATIENCE_S = 30
+# Shared, or each daemon would spend half a second on its export.
+CATALOGUE_FILE = (
+    f"{tempfile.gettempdir()}/hotbed-tests-{os.getuid()}/{zlib.crc32(sys.prefix.encode()):x}.json"
+)
 
 
 def eventually(condition, timeout_s=PATIENCE_S):
@@ -51,7 +57,13 @@ def clean_env(folder, model):
         "OPENAI_BASE_URL": f"{model.url}/v1",
         "OPENAI_API_KEY": KEY,
         "ANTHROPIC_BASE_URL": model.url,
-        "OLLAMA_HOST": model.url,
+        **dict.fromkeys(["OLLAMA_HOST", "LMSTUDIO_BASE_URL", "LLAMA_BASE_URL", "VLLM_BASE_URL"], model.url),
+        # The clouds' credential libraries would otherwise look for a metadata server.
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_GCE_CHECK": "true",
+        "GCE_METADATA_HOST": model.url.partition("//")[2],
+        "GCE_METADATA_IP": model.url.partition("//")[2],
+        "HB_CATALOGUE_FILE": CATALOGUE_FILE,
     }
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from urllib.parse import quote
 
 from harness_host.model.arguments import strict_object
 from harness_host.model.formats.anthropic_stream import AnthropicDecoder
@@ -10,6 +11,7 @@ from harness_host.model.types import ToolDefinition
 from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Thinking, ToolResult
 
 _THREADS_BETA = "message-threads-2026-08-12"
+_VERTEX_VERSION = "vertex-2023-10-16"
 _DEFAULT_MAX_TOKENS = 8192
 _ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9]|[5-9])|claude-mythos")
 _OFF_IS_BETWEEN_TOOLS = re.compile(r"claude-sonnet-5[-.]5")
@@ -21,6 +23,7 @@ class AnthropicMessages(WireFormat):
     decoder = AnthropicDecoder
     no_tools = {"type": "none"}  # noqa: RUF012
     kept_in = "thread"
+    optional_fields = ("cache_control",)
     sample = (
         '{"type":"message_start","message":{"usage":{"input_tokens":1,"output_tokens":1}}}',
         '{"type":"content_block_start","index":0,"content_block":{"type":"text","text":""}}',
@@ -34,18 +37,36 @@ class AnthropicMessages(WireFormat):
     def binds_thinking(self) -> bool:
         return True
 
+    @property
+    def request_path(self) -> str:
+        if self.endpoint.dialect.raw_predict:
+            return f"/models/{quote(self.endpoint.model, safe='@', errors='replace')}:streamRawPredict"
+        return self.path
+
+    @property
+    def _marks_last_block(self) -> bool:
+        return self.endpoint.dialect.marks_last_block or "cache_control" in self.refused_fields
+
+    def marked_ending(self) -> tuple[bytes, bytes] | None:
+        return self._marked(b"}]}") if self._marks_last_block else None
+
     def headers(self) -> dict[str, str]:
-        key = {"x-api-key": self.endpoint.key} if self.endpoint.key else {}
+        key = self.endpoint.key_headers()
         beta = {"anthropic-beta": _THREADS_BETA} if self.continuing else {}
         return {"anthropic-version": "2023-06-01", **key, **beta, **self._session_header()}
 
     def options(self) -> Json:
         """The top-level cache marker follows the last message by itself, so no stored byte has to move."""
         max_tokens = self.endpoint.max_output_tokens or _DEFAULT_MAX_TOKENS
-        options = {"model": self.endpoint.model, "stream": True, "max_tokens": max_tokens}
+        options: Json = {"model": self.endpoint.model, "stream": True, "max_tokens": max_tokens}
+        if self.endpoint.dialect.raw_predict:
+            del options["model"]
+            options["anthropic_version"] = _VERTEX_VERSION
         if self.continuing:
             options["thread"] = {"type": "create"}
-        return options | self._claude_cache_marker() | self._thinking_options(max_tokens)
+        if not self._marks_last_block:
+            options |= self._claude_cache_marker()
+        return options | self._thinking_options(max_tokens)
 
     def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
         """A marker at its end lets other sessions, and this one after a compaction, share its cache."""

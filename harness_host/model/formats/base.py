@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
+import msgspec
+
 from harness_host.model.draft import ReplyDraft
 from harness_host.model.thinking import ThinkingRequest
 from harness_host.model.types import ToolDefinition
@@ -44,12 +46,18 @@ class WireFormat(ABC):
     no_tools: ClassVar[str | Json] = "none"  # as `tool_choice`
     keeps_own_ids: ClassVar[bool] = False  # the model wants its call ids back, however it spelled them
     kept_in: ClassVar[Literal["", "thread", "websocket"]] = ""  # where a server can keep a conversation
+    optional_fields: ClassVar[tuple[str, ...]] = ()  # a request can do without them, if they are refused
 
     def __init__(self, endpoint: Endpoint, thinking: ThinkingLevel, cache_key: str) -> None:
         self.endpoint = endpoint
         self.thinking = ThinkingRequest(endpoint, thinking)
         self.cache_key = cache_key[:64]
         self.continuing = False  # requests ask the server to keep the conversation
+        self.refused_fields: set[str] = set()
+
+    @property
+    def request_path(self) -> str:
+        return self.path
 
     @property
     def binds_thinking(self) -> bool:
@@ -57,13 +65,17 @@ class WireFormat(ABC):
         return "claude" in self.endpoint.model
 
     def headers(self) -> dict[str, str]:
-        key = {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
-        return key | self._session_header()
+        return self.endpoint.key_headers() | self._session_header()
 
     def all_options(self) -> Json:
         """With the provider's `extra_body`, which wins."""
         extra: Json = load_foreign_json(self.endpoint.extra_body) if self.endpoint.extra_body else {}
-        return self.options() | extra
+        own = {name: value for name, value in self.options().items() if name not in self.refused_fields}
+        return own | extra
+
+    def marked_ending(self) -> tuple[bytes, bytes] | None:
+        """How the last message ends, and what replaces that to put Claude's cache marker there."""
+        return None
 
     def continuing_from(self, reply_id: str, preamble: Json) -> Json:
         """What replaces `preamble` in a request that holds only the messages after that reply."""
@@ -90,8 +102,12 @@ class WireFormat(ABC):
         return self.endpoint.provider == provider or (domain or f"{provider}.") in self.endpoint.base_url
 
     def _session_header(self) -> dict[str, str]:
-        """OpenRouter then sends a session's requests to one provider, which has their cache."""
-        return present(**{"x-session-id": self.cache_key}) if self._served_by("openrouter") else {}
+        """The provider then sends a session's requests to where their cache is."""
+        name = "x-session-id" if self._served_by("openrouter") else self.endpoint.dialect.session_header
+        return present(**{name: self.cache_key}) if name else {}
+
+    def _marked(self, ending: bytes) -> tuple[bytes, bytes]:
+        return ending, b",%b%b" % (msgspec.json.encode(self._claude_cache_marker())[1:-1], ending)
 
     def _claude_cache_marker(self) -> Json:
         lifetime = {"ttl": "1h"} if self.endpoint.cache_ttl == "1h" else {}

@@ -17,6 +17,7 @@ class ChatCompletions(WireFormat):
     path = "/chat/completions"
     decoder = ChatDecoder
     keeps_own_ids = True
+    optional_fields = ("stream_options", "cache_control")
     sample = (
         '{"choices":[{"index":0,"delta":{"role":"assistant","content":"Yes"},"finish_reason":null}]}',
         '{"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}',
@@ -26,14 +27,21 @@ class ChatCompletions(WireFormat):
 
     def options(self) -> Json:
         model = self.endpoint.model
-        options: Json = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
+        options: Json = {"model": model, "stream": True}
+        if self.endpoint.dialect.stream_options:
+            options["stream_options"] = {"include_usage": True}
         if self.endpoint.max_output_tokens:
             options[output_limit_field(model)] = self.endpoint.max_output_tokens
-        if "//api.openai.com" in self.endpoint.base_url:
+        if self.endpoint.dialect.cache_key or "//api.openai.com" in self.endpoint.base_url:
             options |= present(prompt_cache_key=self.cache_key)
         if self._served_by("openrouter") and "claude" in model:
             options |= self._claude_cache_marker()
         return options | self._openai_cache_lifetime() | self._thinking_options()
+
+    def marked_ending(self) -> tuple[bytes, bytes] | None:
+        """Other gateways to Claude than OpenRouter, such as LiteLLM, take the marker on a message."""
+        is_wanted = "claude" in self.endpoint.model and not self._served_by("openrouter")
+        return self._marked(b"}") if is_wanted and "cache_control" not in self.refused_fields else None
 
     def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
         functions = [{"type": "function", "function": function_of(tool)} for tool in tools]
@@ -54,7 +62,7 @@ class ChatCompletions(WireFormat):
             message["reasoning_content"] = ""  # it insists on the field, even in another model's message
         for block in content:
             if isinstance(block, Thinking):
-                message |= _reasoning(block)
+                message |= _reasoning(block, text_of(content))
         return [message]
 
     def results(self, results: Sequence[ToolResult]) -> list[Json]:
@@ -97,9 +105,12 @@ def _tool_call(call: Call) -> Json:
     return {"id": call.id, "type": "function", "function": function, **(call.replay or {})}
 
 
-def _reasoning(thinking: Thinking) -> Json:
+def _reasoning(thinking: Thinking, answer: str) -> Json:
     """The fields that it came in. `text_field` names the one that held its text."""
     fields = dict(thinking.replay or {})
-    if name := fields.pop("text_field", None):
+    if (name := fields.pop("text_field", None)) == "content":  # Mistral's is a part of the content
+        thought = {"type": "thinking", "thinking": [_part(Text(thinking.text))]}
+        fields[name] = [thought, _part(Text(answer))] if answer else [thought]
+    elif name:
         fields[name] = thinking.text
     return fields

@@ -37,7 +37,7 @@ class ChatDecoder(Decoder):
         self._extra_content: Json | None = None
 
     def feed(self, event: Json) -> None:
-        if usage := event.get("usage"):
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
             self._draft.count(_usage(usage))
         if choices := event.get("choices"):
             choice = choices[0]
@@ -86,6 +86,7 @@ class ChatDecoder(Decoder):
         for part in parts:
             self._draft.add_text(0, string(part, "text"))
             for thought in part.get("thinking") or ():
+                self._text_field = "content"
                 self._draft.add_thinking(0, string(thought, "text"))
 
     def _read_finish(self, reason: str, choice: Json) -> None:
@@ -157,9 +158,11 @@ def _merged(details: list[Json]) -> list[Json]:
 def _usage(usage: Json) -> Usage:
     details = usage.get("prompt_tokens_details")
     cached = count_if_given(details, "cached_tokens")
+    prompt = count(usage, "prompt_tokens")
     return Usage.reported(
-        count(usage, "prompt_tokens"),
-        count(usage, "completion_tokens"),
+        prompt,
+        # Gemini and xAI bill thinking as output, but count it only in the total.
+        max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt if prompt else 0),
         count_if_given(usage, "prompt_cache_hit_tokens") if cached is None else cached,
         count(details, "cache_write_tokens"),
     )

@@ -12,6 +12,7 @@ class Responses(WireFormat):
     path = "/responses"
     decoder = ResponsesDecoder
     kept_in = "websocket"
+    optional_fields = ("prompt_cache_key",)
     sample = (
         '{"type":"response.output_item.added","output_index":0,"item":{"type":"message"}}',
         '{"type":"response.output_text.delta","output_index":0,"delta":"Yes"}',
@@ -27,7 +28,7 @@ class Responses(WireFormat):
         return options | present(
             reasoning=present(effort=self.thinking.effort, summary=summary),
             max_output_tokens=self.endpoint.max_output_tokens,
-            prompt_cache_key=self.cache_key,
+            prompt_cache_key="" if "claude" in self.endpoint.model else self.cache_key,  # gateways refuse it
         )
 
     def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:

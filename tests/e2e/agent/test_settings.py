@@ -69,7 +69,7 @@ def test_the_reference_page_is_current():
 
 def test_a_bad_value_is_refused_by_name_wherever_it_comes_from(user):
     assert "HB_STANDBY in the environment" in refusal(user, env={"HB_STANDBY": "maybe"})
-    assert "HB_FAST_MODEL" in refusal(user, env={"HB_FAST_MODEL": "haiku"})
+    assert "HB_FAST_MODEL" in refusal(user, env={"HB_FAST_MODEL": "nowhere/haiku"})
     assert "OPENAI_BASE_URL" in refusal(user, env={"OPENAI_BASE_URL": "not a url"})
     assert "Did you mean max_steps" in refusal(user, settings={"max_step": 1})
     for text, cause in [
@@ -191,7 +191,7 @@ def test_without_a_model_the_keys_decide_then_ollama_and_then_a_message_says_wha
         threading.Thread(target=ollama.serve_forever, args=(0.01,), daemon=True).start()
         daemon = serve(HB_MODEL=None, OPENAI_API_KEY=None, OLLAMA_HOST=f"127.0.0.1:{ollama.server_port}")
         done = daemon.cli("run", "hello")
-        assert (done.returncode > 0, "Export ANTHROPIC_API_KEY" in done.stderr) == (True, True)
+        assert (done.returncode > 0, "Run `hotbed login`" in done.stderr) == (True, True)
         ollama.names.append("qwen3:8b")
         assert daemon.turn(daemon.session()).text == "hi"
         assert ollama.asked == ("/v1/chat/completions", "qwen3:8b")

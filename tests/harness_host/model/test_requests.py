@@ -11,7 +11,6 @@ import pytest
 from harness_host.model.http.framing import THRESHOLD_BYTES, framed
 from hotbed.protocol.records import Call, Exchange, Image, Text, Thinking, ToolResult
 from hotbed.scripted import Reply
-from hotbed.settings.catalogue import VENDORS, limits_of
 from tests.harness_host.model.rig import answered, ask, client_for, on_uvloop, said, user
 from tests.support.pictures import in_base64, picture
 
@@ -223,11 +222,3 @@ async def test_compression_is_opt_in_and_starts_at_a_threshold(model, encoding):
 def test_a_body_that_would_not_shrink_is_sent_as_it_is():
     noise = os.urandom(THRESHOLD_BYTES)
     assert framed(b"", [noise], len(noise), "gzip") == framed(b"", [noise], len(noise), "")
-
-
-def test_default_models_have_known_limits():
-    unknown = limits_of("never-heard-of-it")
-    assert unknown == (128_000, 0)
-    defaults = [vendor.default_model for vendor in VENDORS.values() if vendor.default_model]
-    assert defaults and all(limits_of(name)[0] > unknown[0] for name in defaults)
-    assert limits_of("claude-haiku-4-5-20251001") == (200_000, 32_000)

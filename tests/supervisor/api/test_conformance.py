@@ -278,6 +278,7 @@ def operate(api, workspace):
     for target in ("/healthz", "/openapi.json", "/v1/ttft"):
         api.call("GET", target)
     api.call("POST", "/v1/doctor", workspace=str(workspace))
+    assert api.call("POST", "/v1/models", workspace=str(workspace))["models"]
     api.call("POST", "/v1/reload")
     api.call("POST", "/v1/restart")
     api.daemon.logged("stopped")  # a shutdown before that would make it a stop
