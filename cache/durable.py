@@ -51,6 +51,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     _sync_folder(path.parent)
 
 
+def move(source: Path, target: Path) -> None:
+    os.rename(source, target)
+    _sync_folder(target.parent)
+
+
 def remove(path: Path) -> None:
     path.unlink()
     _sync_folder(path.parent)

@@ -30,6 +30,7 @@ from supervisor.network.server import NetworkServer
 from supervisor.profiles.resolver import Profiles
 from supervisor.rules import Rules
 from supervisor.runners.pool import Pool
+from supervisor.session_retention import remove_old_sessions
 from supervisor.sessions.global_feed import GlobalFeed
 from supervisor.sessions.repository import Sessions
 from supervisor.sessions.session import LiveSession
@@ -122,11 +123,13 @@ class Daemon:
         retention = asyncio.create_task(
             enforce_retention(self._home, state.settings, state.database, self._sessions_in_use)
         )
+        expiry = asyncio.create_task(remove_old_sessions(state))
         map_large_blocks()
         settle_heap()
         log.info("started", pid=os.getpid(), socket=self._home.socket, build=build_id())
         await self._stopping.wait()
         recovery.cancel()
+        expiry.cancel()
         assert self._drain is not None
         await self._drain.run()
         state.pool.close()

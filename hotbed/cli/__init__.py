@@ -39,6 +39,8 @@ _COMMANDS = {
     "restart": "daemon",
     "stop": "daemon",
     "logs": "daemon",
+    "backup": "backup",
+    "restore": "backup",
     "doctor": "doctor",
     "service": "service",
     "ttft": "ttft",

@@ -19,6 +19,8 @@ from hotbed.protocol.events import (
 )
 from hotbed.settings.declared import PermissionMode
 
+BACKUP_MARK = "backup"  # on the tombstone of a turn that was unfinished when a backup was taken
+
 
 class Block(Struct, frozen=True, omit_defaults=True, tag_field="type"):
     """A part of a message."""

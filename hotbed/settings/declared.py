@@ -104,6 +104,9 @@ class DaemonSettings(Struct, frozen=True):
     listen: Annotated[str, _about("Also serve on `HOST:PORT`, always behind a bearer token")] = ""
     allowed_hosts: Annotated[tuple[str, ...], _about("Further names that TCP clients may use for it")] = ()
     ab: Annotated[str, _about("Switches to draw for each turn, as in `HB_HARNESS_IN_PROCESS=0,1`")] = ""
+    session_ttl_ms: Annotated[
+        int, _count("A session is removed this long after its last turn; 0 disables")
+    ] = 0
     telemetry_ttl_ms: Annotated[int, _count("How long a `[ttft]` line is stored; 0 disables")] = 2_592_000_000
     telemetry_max_turns: Annotated[int, _count("Stored `[ttft]` lines, newest first")] = 100_000
     spill_ttl_ms: Annotated[int, _count("How long spilled tool output is kept; 0 disables")] = 604_800_000

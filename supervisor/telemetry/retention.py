@@ -33,7 +33,7 @@ async def enforce_retention(
     while True:
         try:
             in_use = sessions_in_use()
-            oldest = _oldest_kept(settings.spill_ttl_ms)
+            oldest = oldest_kept(settings.spill_ttl_ms)
             files = await asyncio.to_thread(
                 _prune_spill, home.spill, oldest, settings.spill_max_bytes, in_use
             )
@@ -45,12 +45,12 @@ async def enforce_retention(
         await asyncio.sleep(_EVERY_S)
 
 
-def _oldest_kept(ttl_ms: int) -> float:
+def oldest_kept(ttl_ms: int) -> float:
     return max(0, time.time() - ttl_ms / 1000) if ttl_ms else 0
 
 
 async def _forget_lines(settings: DaemonSettings, database: Database) -> int:
-    oldest = datetime.fromtimestamp(_oldest_kept(settings.telemetry_ttl_ms), UTC).isoformat()
+    oldest = datetime.fromtimestamp(oldest_kept(settings.telemetry_ttl_ms), UTC).isoformat()
     rows = await asyncio.to_thread(read_only, database.path, _EXPIRED, oldest, settings.telemetry_max_turns)
     for start in range(0, len(rows), _ROWS_PER_WRITE):
         batch = rows[start : start + _ROWS_PER_WRITE]

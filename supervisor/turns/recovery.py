@@ -6,6 +6,7 @@ from time import monotonic_ns
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.fold import LoggedTurn
+from hotbed.protocol.records import BACKUP_MARK
 from supervisor.sessions.repository import Sessions
 from supervisor.store.errors import STORAGE_ERRORS
 from supervisor.store.index import read_turn
@@ -21,6 +22,10 @@ from supervisor.turns.writer import CANCELLED_MARK, FAILED_MARK
 _RETRY_S = 1.0
 _RECONNECT_S = 5.0  # a browser's EventSource waits about 3 s
 _NOT_RUN = HotbedError("storage_failed", "The disk could not be written, so this turn did not run.")
+_FROM_BACKUP = HotbedError(
+    "interrupted",
+    "This turn was queued when the backup was taken, and may have run since. It was not run again.",
+)
 
 
 class TurnRecovery:
@@ -50,7 +55,7 @@ class TurnRecovery:
             await complete_feed(self._parts, self._sessions)
             tombstones, rows = database.tombstones, database.unfinished_turns()
             for spent in tombstones.marks.keys() - {row.input_id for row in rows}:
-                if tombstones.marks.get(spent) in (CANCELLED_MARK, FAILED_MARK):
+                if tombstones.marks.get(spent) in (CANCELLED_MARK, FAILED_MARK, BACKUP_MARK):
                     tombstones.discard(spent)
             waiting = await self._find_waiting([row for row in rows if row.input_id not in tombstones.marks])
             for row in sorted(rows, key=lambda row: row.input_id not in waiting):  # they hold their sessions
@@ -74,6 +79,8 @@ class TurnRecovery:
         """Every turn goes through the queue, which keeps each session's order."""
         session, request = await self._sessions.get(row.session_id), StoredRequest.from_row(row)
         row.aside = bool(row.aside)  # SQLite gives an integer
+        if mark == BACKUP_MARK and row.state == StoredState.RUNNING:
+            mark = None  # it is closed from its log, as after a crash
         if mark:  # it ended in the queue, and only a tombstone could be stored
             row.state = StoredState.QUEUED
         turn = LiveTurn(self._parts, session, row, request.kind, request.content, None, monotonic_ns())
@@ -85,7 +92,7 @@ class TurnRecovery:
             if mark == CANCELLED_MARK:
                 turn.cancel()
             else:
-                turn.fail(_NOT_RUN)
+                turn.fail(_FROM_BACKUP if mark == BACKUP_MARK else _NOT_RUN)
         elif waiting:
             turn.suspension.restore(waiting)
         elif row.state == StoredState.QUEUED:
