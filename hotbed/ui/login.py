@@ -20,6 +20,7 @@ from hotbed.settings.logins import (
 )
 from hotbed.settings.profile import OLLAMA
 from hotbed.settings.providers import BUILT_IN, key_variables, vendor_of
+from hotbed.settings.short_names import matching
 from hotbed.settings.vendors import VENDORS, Provider
 from hotbed.ui.models import summary, usable_models
 from hotbed.ui.terminal import inert
@@ -54,12 +55,10 @@ def log_in(
     if name == _COMPATIBLE and asks and provider.base_url_env not in given:
         name = "openai-responses"
 
-    if model and not model.startswith(f"{name}/"):
-        model = f"{name}/{model}"
     if check:
         offer = _checked(client, name, provider, given, asks)
-        model = model or _choose_model(name, offer, asks)
-    model = model or _default_model(name)
+        model = _listed_as(name, model or _choose_model(name, offer, asks), offer)
+    model = f"{name}/{model.removeprefix(f'{name}/')}" if model else _default_model(name)
 
     replace_variables(home, login_variables(provider), given)
     if given:
@@ -164,7 +163,18 @@ def _choose_model(name: str, offer: UsableModels, asks: bool) -> str:
     rows = [f"{each:44} {summary(model)}".rstrip() for each, model in zip(names, shown, strict=True)]
     more = len(offer.models) - len(shown)
     question = f"Model, by number or name ({more} more are not shown)" if more else "Model, by number or name"
-    return f"{name}/{_menu(question, rows, names, default.partition('/')[2]).removeprefix(f'{name}/')}"
+    return _menu(question, rows, names, default.partition("/")[2])
+
+
+def _listed_as(name: str, model: str, offer: UsableModels) -> str:
+    """A short name becomes the full one. One that is not listed may be an alias or a deployment."""
+    model, names = model.removeprefix(f"{name}/"), [each.model.partition("/")[2] for each in offer.models]
+    found = [model] if model in names else matching(model, names, (offer.default or "").partition("/")[2])
+    if len(found) > 1:
+        raise HotbedError("bad_request", f"The model {model!r} could be any of: {', '.join(found)}.")
+    if names and not found:
+        _say(f"warning: {name} does not list {model}.")
+    return f"{name}/{found[0] if found else model}"
 
 
 def _default_model(name: str) -> str:

@@ -15,6 +15,7 @@ from hotbed.settings.config import Config
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.prices import FREE, Rate, prices_for
 from hotbed.settings.profile import OLLAMA, SCRIPTED, Endpoint
+from hotbed.settings.short_names import matching
 from hotbed.settings.vendors import VENDORS
 from supervisor.model_servers import ollama
 from supervisor.model_servers.catalogue import Catalogue
@@ -25,7 +26,6 @@ from supervisor.model_servers.hosted import TIMEOUT_S, Listed
 from supervisor.model_servers.listing import KeyRefused, fetch_models
 from supervisor.model_servers.sources import ModelSources, is_listed_in_background
 from supervisor.model_servers.windows import is_nearby
-from supervisor.profiles.short_names import matching
 
 # Most servers list these beside their chat models, and say nothing that tells them apart.
 _NOT_FOR_CHAT = (
@@ -53,6 +53,7 @@ class CallersProviders:
         self.config, self.env, self.sources = config, env, sources
         self._known = {**providers.BUILT_IN, **config.providers}
         self._chosen = [str(label).partition("/")[0] for label in chosen]
+        self._offers: dict[str, _Offer] = {}
         self.has_asked_a_server = False  # so the same name may mean another model later
 
     async def endpoint(self, label: str, settings: TurnSettings) -> tuple[Endpoint, TokenRequest | None]:
@@ -112,9 +113,10 @@ class CallersProviders:
             raise HotbedError("bad_request", f"There is no provider {only!r}. Choose from: {known}.")
         local = [name for name, vendor in VENDORS.items() if detect and vendor.is_local]
         asked = list(dict.fromkeys([only] if only else [*self._set_up(), *local]))
-        catalogue, offers, label = await asyncio.gather(
-            self.sources.catalogue.whole(), asyncio.gather(*map(self._ask, asked)), self._label(default, only)
+        catalogue, offers = await asyncio.gather(
+            self.sources.catalogue.whole(), asyncio.gather(*map(self._ask, asked))
         )
+        label = await self._label(default, only)
         by_name = dict(zip(asked, offers, strict=True))
         models = [
             model
@@ -136,10 +138,10 @@ class CallersProviders:
         return None
 
     async def _default_of(self, provider: str) -> str:
-        default = _default_name(provider)
-        if not default or VENDORS[provider].default_at == "other_address":  # which may have anything
-            names = await self._names_at(provider)
-            default = default if default in names or not names else names[0]
+        """Its default model, unless its server has only others."""
+        default, offer = _default_name(provider), await self._offer_at(provider)
+        if offer.listed and not matching(default, names := self._models_in(provider, offer, None)):
+            default = next(iter(names), default)
         if not default:
             raise HotbedError(
                 "bad_setting", f"{provider} lists no model. Start it, or name one as {provider}/NAME."
@@ -147,19 +149,29 @@ class CallersProviders:
         return f"{provider}/{default}"
 
     async def _names_at(self, provider: str) -> list[str]:
-        """Waits for no distant server."""
-        try:
-            endpoint, _ = await self.endpoint(f"{provider}/{_ANY}", TurnSettings())
-        except HotbedError:
-            return []
-        if is_listed_in_background(endpoint):
-            offer = _Offer("unchecked", "", endpoint, self.sources.hosted.current(endpoint) or None)
-        else:
-            offer, self.has_asked_a_server = await self._ask(provider), True
+        offer = await self._offer_at(provider)
         catalogue = None if offer.listed is not None else await self.sources.catalogue.whole()
         return list(self._models_in(provider, offer, catalogue))
 
+    async def _offer_at(self, provider: str) -> _Offer:
+        """Waits for a distant server only if it has never been asked."""
+        try:
+            endpoint, _ = await self.endpoint(f"{provider}/{_ANY}", TurnSettings())
+        except HotbedError as error:
+            return _Offer("misconfigured", error.message)
+        if provider in self._offers or not is_listed_in_background(endpoint):
+            offer = await self._ask(provider)
+            self.has_asked_a_server |= offer.listed is not None or offer.state == "unreachable"
+            return offer
+        await self.sources.hosted.wait_for_first(endpoint)
+        return _Offer("unchecked", "", endpoint, self.sources.hosted.current(endpoint) or None)
+
     async def _ask(self, provider: str) -> _Offer:
+        if provider not in self._offers:
+            self._offers[provider] = await self._fetch_offer(provider)
+        return self._offers[provider]
+
+    async def _fetch_offer(self, provider: str) -> _Offer:
         try:
             endpoint, token = await self.endpoint(f"{provider}/{_ANY}", TurnSettings())
         except HotbedError as error:

@@ -12,10 +12,10 @@ from hotbed.protocol.records import Usage
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.prices import cost_usd
 from hotbed.settings.providers import endpoint_for
+from hotbed.settings.short_names import matching
 from hotbed.settings.vendors import UNKNOWN_WINDOW, VENDORS
 from supervisor.model_servers.catalogue import Catalogue, Export
 from supervisor.model_servers.catalogue_export import export
-from supervisor.profiles.short_names import matching
 
 SELLERS = {vendor.catalogue_id for vendor in VENDORS.values()}
 

@@ -1,0 +1,209 @@
+"""The built-in providers, by name and with their usual variables, against stand-ins on loopback."""
+
+import base64
+import itertools
+import json
+import re
+from urllib.parse import parse_qs
+
+import anthropic
+import pytest
+
+from hotbed.scripted import Reply
+from tests.support.daemon import KEY, eventually, running_daemon
+from tests.support.vendor_server import vendor_server
+
+MARKER = {"type": "ephemeral"}
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with running_daemon(tmp_path_factory.mktemp("vendors")) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def server():
+    with vendor_server() as server:
+        yield server
+
+
+def turn(daemon, model, env, session=None):
+    done = daemon.turn(session or daemon.session(), env=env, settings={"model": model})
+    assert done.outcome == "success", done.events[-1]
+    return done.events[-1]["payload"]
+
+
+@pytest.mark.parametrize(
+    ("provider", "variables", "ending", "path", "header"),
+    [
+        ("gemini", "GOOGLE_API_KEY GEMINI_BASE_URL", "", "/v1beta/openai/chat/completions", "authorization"),
+        ("xai", "XAI_API_KEY XAI_BASE_URL", "/v1", "/v1/responses", "authorization"),
+        ("groq", "GROQ_API_KEY GROQ_BASE_URL", "", "/openai/v1/chat/completions", "authorization"),
+        ("vllm", "VLLM_API_KEY VLLM_BASE_URL", "", "/v1/chat/completions", "authorization"),
+        (
+            "azure",
+            "AZURE_OPENAI_API_KEY AZURE_OPENAI_ENDPOINT",
+            "/openai/deployments/m/chat/completions?api-version=2025-01-01",
+            "/openai/v1/responses",
+            "api-key",
+        ),
+    ],
+)
+def test_a_provider_gets_its_key_at_its_own_path(shared, server, provider, variables, ending, path, header):
+    turn(shared, f"{provider}/m", dict(zip(variables.split(), (KEY, server.url + ending), strict=True)))
+    [request] = server.prompts
+    assert (request.path, request.headers[header].removeprefix("Bearer ")) == (path, KEY)
+
+
+def test_mistral_gets_only_its_own_fields_and_ids_and_its_thinking_back(shared, server):
+    session = shared.session()
+    shared.model.say(Reply(calls=[("bash", {"command": "true"})]), "Done.")
+    shared.turn(session)
+    entry = {"id": "m-1", "aliases": ["m"], "max_context_length": 262_144}
+    server.documents["/v1/models"] = {"data": [entry]}
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    answer = [thought, {"type": "text", "text": "Yes"}]
+    server.replies.append(
+        [json.dumps({"choices": [{"delta": {"content": answer}, "finish_reason": "stop"}]})]
+    )
+    env = {"MISTRAL_API_KEY": KEY, "MISTRAL_BASE_URL": f"{server.url}/v1"}
+    ended = [turn(shared, "mistral/m", env, session) for _ in range(2)]
+    assert ended[0]["context"]["window"] == 262_144
+    body = server.prompts[-1].json
+    assert body.keys() == {"model", "stream", "prompt_cache_key", "tools", "messages"}
+    [call_id] = (message["tool_call_id"] for message in body["messages"] if message["role"] == "tool")
+    assert re.fullmatch("[A-Za-z0-9]{9}", call_id)
+    assert body["messages"][-2]["content"] == answer
+
+
+def test_listings_give_windows_limits_capabilities_and_prices(shared, server):
+    routed = {
+        "id": "maker/wide",
+        "context_length": 2_000_000,
+        "top_provider": {"max_completion_tokens": 9000},
+        "architecture": {"input_modalities": ["text"]},
+        "supported_parameters": ["tools"],
+        "pricing": {"prompt": "0.0000003", "completion": "0.0000012", "input_cache_read": "nan"},
+    }
+    odd = {"id": "maker/odd", "context_length": "long", "pricing": {"prompt": "-1", "completion": "-1"}}
+    gemini = {"name": "models/g", "inputTokenLimit": 1_048_576, "outputTokenLimit": 65_536, "thinking": True}
+    server.documents |= {
+        "/v1/models": {"data": [routed, odd, {"id": "maker/no-tools", "supported_parameters": []}]},
+        "/v1beta/models": {"models": [gemini, {"name": "models/e", "supportedGenerationMethods": ["x"]}]},
+    }
+    env = {"OPENROUTER_BASE_URL": f"{server.url}/v1", "GEMINI_BASE_URL": server.url, "GEMINI_API_KEY": KEY}
+    listed = shared.call("POST", "/v1/models", {"env": env})["models"]
+    found = {model.pop("model"): list(model.values()) for model in listed}
+    assert {name: facts for name, facts in found.items() if name.startswith(("gemini", "openrouter"))} == {
+        "openrouter/maker/odd": [None] * 5,
+        "openrouter/maker/wide": [2_000_000, 9000, False, False, {"input": 0.3, "output": 1.2}],
+        "gemini/g": [1_048_576, 65_536, None, True, None],
+    }
+    [native] = (request for request in server.received if request.path.startswith("/v1beta/models"))
+    assert (native.headers["x-goog-api-key"], "authorization" in native.headers) == (KEY, False)
+
+    assert turn(shared, "wide", env | {"HB_THINKING": "high"})["context"]["window"] == 2_000_000
+    assert not server.prompts[0].json.keys() & {"reasoning", "max_tokens"}
+    status, refusal = shared.request(
+        "POST", "/v1/settings", {"workspace": "/", "env": env | {"HB_MODEL": "maker"}}
+    )
+    assert status == 400 and "openrouter/maker/odd" in refusal["error"]["message"]
+
+
+def test_custom_headers_are_sent_and_kept_from_commands(shared):
+    shared.model.reset()
+    shared.model.say(Reply(calls=[("bash", {"command": "env"})]), "Done.")
+    env = {"ANTHROPIC_CUSTOM_HEADERS": "X-Team: a: b\r\n\nX-Gateway-Key: 0123456789abcdef\n"}
+    turn(shared, "anthropic/m", env)
+    first, second = shared.model.requests
+    assert (first.headers["x-team"], first.headers["x-gateway-key"]) == ("a: b", "0123456789abcdef")
+    assert "PATH=" in second.tool_results[0] and "X-Team" not in second.tool_results[0]
+
+
+def assert_the_sdk_sends_the_same(server, client, model, key_header):
+    ours = server.prompts[-1]
+    assert "cache_control" not in ours.json
+    marked = [
+        block for message in ours.json["messages"] for block in message["content"] if "cache_control" in block
+    ]
+    assert marked == [ours.json["messages"][-1]["content"][-1]] and marked[0]["cache_control"] == MARKER
+    fields = {name: value for name, value in ours.json.items() if name != "anthropic_version"}
+    with client:
+        list(client.messages.create(**fields | {"model": model}))
+    theirs = server.prompts[-1]
+    assert (ours.path, ours.json.keys()) == (theirs.path, theirs.json.keys())
+    # The SDK asks for a newer version of the API, which Bedrock lacks for older models.
+    assert fields.items() <= theirs.json.items()
+    assert ours.headers[key_header].split()[-1] == theirs.headers["authorization"].split()[-1]
+
+
+def test_bedrock_is_called_with_a_token_that_the_aws_profile_signs(shared, server, tmp_path):
+    profile = "[profile work]\nregion = eu-west-1\naws_access_key_id = AKIDTEST\naws_secret_access_key = s\n"
+    (tmp_path / "config").write_text(profile)
+    env = {"AWS_CONFIG_FILE": str(tmp_path / "config"), "ANTHROPIC_BEDROCK_BASE_URL": server.url}
+    model, session = "global.anthropic.claude-sonnet-4-6", shared.session()
+    for _ in range(2):
+        turn(shared, f"bedrock/{model}", env | {"AWS_PROFILE": "work"}, session)
+    token = server.prompts[-1].headers["x-api-key"]
+    signed = parse_qs(base64.b64decode(token.removeprefix("bedrock-api-key-")).decode())
+    assert re.fullmatch(r"AKIDTEST/\d+/eu-west-1/bedrock/aws4_request", signed["X-Amz-Credential"][0])
+    client = anthropic.AnthropicBedrockMantle(
+        api_key=token, base_url=f"{server.url}/anthropic", aws_region="r"
+    )
+    assert_the_sdk_sends_the_same(server, client, model, "x-api-key")
+
+
+def test_vertex_gets_a_token_that_is_renewed_while_no_turn_waits(shared, server, tmp_path):
+    numbers, lives = itertools.count(1), iter([1])
+    server.documents["/token"] = lambda: {
+        "access_token": f"t{next(numbers)}",
+        "expires_in": next(lives, 3600) + 1,
+    }
+    (tmp_path / "subject").write_text("subject")
+    account = {
+        "type": "external_account",
+        "audience": "//iam.googleapis.com/a",
+        "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": f"{server.url}/token",
+        "credential_source": {"file": str(tmp_path / "subject")},
+    }
+    (tmp_path / "account.json").write_text(json.dumps(account))
+    env = {
+        "GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "account.json"),
+        "ANTHROPIC_VERTEX_BASE_URL": f"{server.url}/v1",
+        "ANTHROPIC_VERTEX_PROJECT_ID": "shop",
+        "CLOUD_ML_REGION": "us-east5",
+        "HB_MODEL": f"vertex/{(model := 'claude-sonnet-4-5@20250929')}",
+    }
+    session = shared.session(env=env)
+    shared.primed(session)
+    eventually(lambda: any(path.read_text() == "t2" for path in (shared.home / "cloud-tokens").glob("[!.]*")))
+    done = shared.turn(session, env=env)
+    assert done.outcome == "success" and server.prompts[0].headers["authorization"] == "Bearer t2"
+    assert "miss=" not in shared.ttft(done.input_id)
+    client = anthropic.AnthropicVertex(
+        region="us-east5", project_id="shop", access_token="t2", base_url=f"{server.url}/v1"
+    )
+    assert_the_sdk_sends_the_same(server, client, model, "authorization")
+
+
+def test_a_first_turn_waits_for_neither_the_catalogue_nor_a_distant_list(serve, server):
+    listing = "http://gateway.example/v1/models"
+    server.documents[listing] = {"data": [{"id": "claude-sonnet-4-6", "context_length": 600_000}]}
+    env = {
+        "OPENAI_BASE_URL": "http://gateway.example/v1",
+        "HTTP_PROXY": server.url,
+        "HB_CATALOGUE_FILE": None,
+    }
+    daemon = serve(**env)
+    session = daemon.session()
+    turn(daemon, "openai/claude-sonnet-4-6", {}, session)
+    assert server.prompts == server.received[:1]
+
+    eventually(lambda: len(list((daemon.home / "models").rglob("*.json"))) == 2)
+    daemon.close()
+    daemon = serve(**env)
+    assert turn(daemon, "openai/claude-sonnet-4-6", {})["context"]["window"] == 600_000
+    assert turn(daemon, "openai/claude-opus-4-6", {})["context"]["window"] == 1_000_000
+    assert [request.path for request in server.received if request.method == "GET"] == [listing]
