@@ -1,6 +1,6 @@
 """Real gateways to put in front of the scripted model: nginx from conda-forge, and LiteLLM's proxy from PyPI.
 
-`python -m tests.live.gateways` installs them into `.live/`.
+`python -m tests.live.gateways` installs them into `.live/`, or with the argument `litellm` only that.
 """
 
 import json
@@ -41,10 +41,12 @@ def nginx(folder, upstream, directives=""):
     return running(command, {}, Server(port, log), log, "/health")
 
 
-def litellm(folder, upstream, key):
+def litellm(folder, upstream, key, routes=None):
+    """`routes` has LiteLLM's parameters for each model's name."""
     port, log = free_port(), folder / "litellm.log"
     route = {"model": "openai/scripted", "api_base": f"{upstream}/v1", "api_key": "unused"}
-    config = {"model_list": [{"model_name": "scripted", "litellm_params": route}]}
+    routes = routes or {"scripted": route}
+    config = {"model_list": [{"model_name": name, "litellm_params": each} for name, each in routes.items()]}
     (folder / "litellm.yaml").write_text(json.dumps(config))
     command = [
         program("litellm"),
@@ -64,12 +66,13 @@ def litellm(folder, upstream, key):
     return running(command, env, Server(port, log), log, "/health/liveliness")
 
 
-def install():
-    install_package("nginx")
+def install_litellm():
     if not program("litellm").exists():
         subprocess.run([sys.executable, "-m", "venv", FOLDER / "litellm"], check=True)
         subprocess.run([FOLDER / "litellm" / "bin" / "pip", "install", "--quiet", LITELLM], check=True)
 
 
 if __name__ == "__main__":
-    install()
+    if sys.argv[1:] != ["litellm"]:
+        install_package("nginx")
+    install_litellm()

@@ -66,3 +66,13 @@ def test_a_websocket_that_it_does_not_take_costs_no_turn(unstarted, llama):
     for turn in (daemon.turn(session) for _ in range(2)):
         assert turn.outcome in ANSWERED
         assert " continuation=unsupported" in daemon.ttft(turn.input_id)
+
+
+def test_login_finds_it_and_a_turn_needs_only_its_providers_name(serve, llama):
+    daemon = serve(HB_MODEL=None, OPENAI_API_KEY=None, LLAMA_BASE_URL=None, HB_MAX_OUTPUT_TOKENS="6")
+    done = daemon.cli("login", "llama-server", "--url", llama.url)
+    assert "New sessions use llama-server/" in done.stderr, done.stderr
+    [listed] = daemon.call("POST", "/v1/models", {"provider": "llama-server"})["models"]
+    assert (listed["context_window"], listed["prices"]) == (6144, {"input": 0, "output": 0})
+    ended = daemon.turn(daemon.session(), settings={"model": "llama-server"}).events[-1]["payload"]
+    assert ended["status"] in ANSWERED and ended["context"]["window"] == 6144

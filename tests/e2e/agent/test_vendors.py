@@ -1,16 +1,18 @@
 """The built-in providers, by name and with their usual variables, against stand-ins on loopback."""
 
 import base64
+import contextlib
 import itertools
 import json
 import re
+import threading
 from urllib.parse import parse_qs
 
 import anthropic
 import pytest
 
 from hotbed.scripted import Reply
-from tests.support.daemon import KEY, eventually, running_daemon
+from tests.support.daemon import KEY, PATIENCE_S, eventually, running_daemon
 from tests.support.vendor_server import vendor_server
 
 MARKER = {"type": "ephemeral"}
@@ -189,17 +191,15 @@ def test_vertex_gets_a_token_that_is_renewed_while_no_turn_waits(shared, server,
 
 
 def test_a_first_turn_waits_for_neither_the_catalogue_nor_a_distant_list(serve, server):
-    listing = "http://gateway.example/v1/models"
-    server.documents[listing] = {"data": [{"id": "claude-sonnet-4-6", "context_length": 600_000}]}
-    env = {
-        "OPENAI_BASE_URL": "http://gateway.example/v1",
-        "HTTP_PROXY": server.url,
-        "HB_CATALOGUE_FILE": None,
-    }
+    listing, may_list = "http://gateway.example/v1/models", threading.Event()
+    listed = {"data": [{"id": "claude-sonnet-4-6", "context_length": 600_000}]}
+    server.documents[listing] = lambda: may_list.wait(PATIENCE_S) and listed
+    env = {"OPENAI_BASE_URL": "http://gateway.example/v1", "HTTP_PROXY": server.url}
+    env |= {"HB_MODEL": "openai/claude-sonnet-4-6", "HB_CATALOGUE_FILE": None}
     daemon = serve(**env)
-    session = daemon.session()
-    turn(daemon, "openai/claude-sonnet-4-6", {}, session)
-    assert server.prompts == server.received[:1]
+    with contextlib.closing(daemon.begin(daemon.session())) as stream:
+        stream.until("output_delta")
+    may_list.set()
 
     eventually(lambda: len(list((daemon.home / "models").rglob("*.json"))) == 2)
     daemon.close()
