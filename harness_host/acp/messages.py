@@ -61,6 +61,22 @@ class TokensUsed(Message):
     usage: Tokens
 
 
+class ContextSize(Message):
+    used: int
+    size: int
+
+
+class PlanEntry(Message):
+    content: str
+    status: str
+
+
+class Notice(Message):
+    severity: str
+    title: str
+    description: str | None = None
+
+
 class ContentBlock(Message):
     type: str
     text: str = ""

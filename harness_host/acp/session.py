@@ -19,7 +19,7 @@ from hotbed.protocol.frames import LoadHarness
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 _GREETING = {
     "protocolVersion": messages.VERSION,
-    "clientCapabilities": {"session": {"tokenUsage": {}}},
+    "clientCapabilities": {"session": {"tokenUsage": {}, "notices": {}}},
     "clientInfo": {"name": "hotbed", "version": hotbed.__version__},
 }
 
@@ -133,7 +133,11 @@ class AcpSession:
             await self.program.request("session/set_mode", {**named, "modeId": mode}, object)
 
     def _place(self) -> dict[str, object]:
-        return {"cwd": self.load.config.workspace, "mcpServers": []}
+        place: dict[str, object] = {"cwd": self.load.config.workspace, "mcpServers": []}
+        takes_more = (self.capabilities.session_capabilities or {}).get("additionalDirectories") is not None
+        if takes_more and (folders := self.load.config.profile.settings.additional_directories):
+            place["additionalDirectories"] = folders
+        return place
 
     def _is_banner(self, update: dict[str, object]) -> bool:
         return bool(self._banner) and update.get("content") == {"type": "text", "text": self._banner}

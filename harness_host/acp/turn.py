@@ -4,15 +4,17 @@ import asyncio
 import copy
 import sys
 from collections.abc import Awaitable
-from time import monotonic_ns
+from time import monotonic_ns, time
 from typing import Any
 
+from harness_host.acp.agent_call import AgentCall
 from harness_host.acp.approvals import effects_of, option_for
 from harness_host.acp.handover import handover
 from harness_host.acp.messages import PermissionParams, Stopped
+from harness_host.acp.opencode_usage import opencode_usage
 from harness_host.acp.pi_session import PiSession
 from harness_host.acp.session import CANCELLED, AcpSession
-from harness_host.acp.update_translator import AgentCall, UpdateTranslator
+from harness_host.acp.update_translator import UpdateTranslator
 from harness_host.harness import announce_end, announce_start, explain_failure, stages_us
 from harness_host.reporter import Reporter
 from harness_host.supervisor_client import SupervisorClient
@@ -70,6 +72,8 @@ class AcpTurn:
             self._reporter.warn(
                 f"The harness printed text that is not ACP, which was skipped: {self._program.noise!r}"
             )
+        if isinstance(terminal, RunCompleted):
+            terminal.context = translator.context
         self._reporter.report_timing()
         await self._program.close()
         announce_end(self._reporter, terminal, translator.usage, translator.steps)
@@ -141,6 +145,7 @@ class AcpTurn:
         if silent and not await self._unless_cancelled(self._ask_for_turn()):
             return None
         self._pi = PiSession(harness, session.id) if harness.kind == "pi" else None
+        self._prompted_at = time()
         self._reporter.on_sent()
         answer = asyncio.create_task(session.prompt(self._prompt_blocks, self))
         if await self._unless_cancelled(asyncio.shield(answer)):
@@ -165,6 +170,10 @@ class AcpTurn:
         return blocks
 
     def _ending(self, stopped: Stopped) -> RunCompleted:
+        harness = self._config.profile.harness
+        if harness and harness.kind == "opencode" and not self._reporter.timed.usage:
+            for tokens in opencode_usage(harness, self._session.id, self._prompted_at):
+                self._translator.spend(tokens)
         if stopped.usage and not self._reporter.timed.usage:
             self._translator.spend(stopped.usage)
         error = self._translator.error

@@ -1,23 +1,32 @@
 """Turns an agent's updates into the events and log records of a built-in turn."""
 
-from dataclasses import dataclass, field
+import contextlib
 from itertools import groupby
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec import structs
 
+from harness_host.acp.agent_call import AgentCall
 from harness_host.acp.approvals import CHANGES, HARMLESS
-from harness_host.acp.messages import CallUpdate, Chunk, Tokens, TokensUsed
+from harness_host.acp.messages import CallUpdate, Chunk, ContextSize, Notice, PlanEntry, Tokens, TokensUsed
 from harness_host.model.draft import MAX_CHARACTERS
 from harness_host.reporter import Reporter
 from harness_host.tools.base import ToolContext
+from harness_host.tools.live_text import LiveText
 from harness_host.tools.output import OutputBudget
-from harness_host.tools.shell.outcome import with_remark
 from hotbed.content.redaction import DeltaRedactor, redact_json
 from hotbed.errors import HotbedError
 from hotbed.protocol.context import MISSING_RESULT
-from hotbed.protocol.events import OutputDelta, ThinkingDelta, ToolCall
+from hotbed.protocol.events import (
+    ContextUse,
+    OutputDelta,
+    ThinkingDelta,
+    Todo,
+    TodosChanged,
+    TodoStatus,
+    ToolOutput,
+)
 from hotbed.protocol.frames import Spent
 from hotbed.protocol.records import (
     AssistantMessage,
@@ -35,64 +44,15 @@ from hotbed.settings.profile import Profile
 DeltaKind = type[OutputDelta] | type[ThinkingDelta]
 _DELTAS: dict[str, DeltaKind] = {"agent_message_chunk": OutputDelta, "agent_thought_chunk": ThinkingDelta}
 _ERROR_CHARACTERS = 2_000
+_MOST_TODOS, _TODO_CHARACTERS = 100, 500
 _ENDED = ("completed", "failed")
-
-
-@dataclass
-class AgentCall:
-    state: CallUpdate
-    step: int = 0  # 0 until clients have been told of it
-    asked: bool = False
-    approved: bool = False
-    refusal: str | None = None
-    ended: bool = False
-    printed: list[str] = field(default_factory=list)
-    characters: int = 0  # of all that it has printed
-    exit_code: int | None = None
-
-    def started(self) -> ToolCall:
-        call = self.state
-        name = call.name or (call.kind if call.kind != "other" else None) or call.title or "tool"
-        arguments = {} if call.raw_input is None else call.raw_input
-        if call.raw_input is None and self.has_terminal:  # pi gives a command only as the title
-            arguments = {"command": call.title}
-        return ToolCall("started", call.tool_call_id, name, arguments, call.title)
-
-    @property
-    def has_terminal(self) -> bool:
-        return any(item.type == "terminal" for item in self.state.content or ())
-
-    def take_terminal(self, meta: Any) -> None:
-        """codex and pi send a command's output and exit code in `_meta`."""
-        match meta:
-            case {"terminal_output": {"data": str(data)}} | {"terminal_output_delta": {"data": str(data)}}:
-                self.printed += [data] if self.characters < MAX_CHARACTERS else []
-                self.characters += len(data)
-        match meta:
-            case {"terminal_exit": {"exit_code": int(code)}}:
-                self.exit_code = code
-
-    def output(self) -> str:
-        if self.printed or (self.exit_code and self.has_terminal):
-            text = "".join(self.printed)
-            return with_remark(text, f"Exit code {self.exit_code}.") if self.exit_code else text
-        items, raw = self.state.content or (), self.state.raw_output
-        if self.state.kind == "execute" and raw and isinstance(raw, str):  # its content may be in Markdown
-            return raw
-        shown = [
-            item.content.shown() if item.content else item.path and f"Changed {item.path}" for item in items
-        ]
-        if text := "\n".join(filter(None, shown)):
-            return text
-        if raw is None or isinstance(raw, str):
-            return raw or ""
-        return msgspec.json.encode(raw).decode()
 
 
 class UpdateTranslator:
     def __init__(self, reporter: Reporter, profile: Profile, context: ToolContext, *, stored: bool) -> None:
         self.usage = Usage()
         self.steps = 0
+        self.context: ContextUse | None = None
         self.error: str | None = None  # codex's, which ends its prompt as if nothing were wrong
         self.confined = False  # the sandbox enforces the mode
         self._reporter, self._profile, self._context, self._stored = reporter, profile, context, stored
@@ -127,15 +87,20 @@ class UpdateTranslator:
                 self.announce(call)
             if call.state.status in _ENDED and not call.ended:
                 self._complete(call)
+            elif call.recent and not (call.live or call.ended):
+                self._show_output(call)
         elif kind == "token_usage":
             self.spend(msgspec.convert(update, TokensUsed).usage)
+        else:
+            with contextlib.suppress(msgspec.ValidationError):  # the turn can do without these
+                self._take_status(kind, update)
 
     def track(self, update: CallUpdate, *, is_new: bool = False) -> AgentCall:
         self._reporter.on_output()
         call = self._calls.get(update.tool_call_id)
         if call is None or (is_new and call.ended):  # ids can repeat from one reply to the next
             call = self._calls[update.tool_call_id] = AgentCall(CallUpdate(update.tool_call_id))
-        call.take_terminal(update.meta)
+        call.take_output(update)
         fields = redact_json(msgspec.to_builtins(structs.replace(update, meta=None)), self._profile.secrets)
         changed = structs.asdict(msgspec.convert(fields, CallUpdate)).items()
         call.state = structs.replace(
@@ -176,6 +141,35 @@ class UpdateTranslator:
                 else:
                     self._report_result(call, MISSING_RESULT["unknown"], failed=True)
 
+    def _take_status(self, kind: str, update: dict[str, Any]) -> None:
+        if kind == "plan":
+            self._show_plan(update.get("entries"))
+        elif kind == "usage_update" and (size := msgspec.convert(update, ContextSize)).size > 0:
+            self.context = ContextUse(size.used, size.size)
+        elif kind == "notice" and (notice := msgspec.convert(update, Notice)).severity != "info":
+            text = ": ".join(filter(None, (notice.title, notice.description)))
+            self._reporter.warn(self._profile.redact(text)[:_ERROR_CHARACTERS])
+
+    def _show_plan(self, entries: object) -> None:
+        statuses: dict[str, TodoStatus] = {status: status for status in get_args(TodoStatus)}
+        todos = [
+            Todo(
+                " ".join(self._profile.redact(entry.content).split())[:_TODO_CHARACTERS],
+                statuses[entry.status],
+            )
+            for entry in msgspec.convert(entries, list[PlanEntry])[:_MOST_TODOS]
+            if entry.status in statuses  # opencode also has `cancelled`
+        ]
+        self._reporter.emit(TodosChanged(todos))
+
+    def _show_output(self, call: AgentCall) -> None:
+        self.announce(call)
+        call.live = LiveText(
+            lambda: (call.lines_before, call.recent),
+            lambda line, text: self._reporter.emit(ToolOutput(call.state.tool_call_id, line, text)),
+            self._profile.secrets,
+        )
+
     def _chunk(self, kind: DeltaKind, text: str) -> None:
         if text and self._made:
             self._end_reply()
@@ -208,20 +202,30 @@ class UpdateTranslator:
     def _complete(self, call: AgentCall) -> None:
         if call.step > self.steps:
             self._end_reply()
-        failed = call.state.status != "completed"
+        failed, raw_output = call.failed, call.state.raw_output
         content = OutputBudget(self._context).fit(
             call.refusal if failed and call.refusal else self._profile.redact(call.output())
         )
         self.record(ToolResult(self._reporter.input_id, call.step, call.state.tool_call_id, content, failed))
-        if not failed and call.state.kind in CHANGES and (call.refusal or not call.asked):
+        if (
+            call.state.status == "completed"
+            and call.state.kind in CHANGES
+            and (call.refusal or not call.asked)
+        ):
             self._warn_of_bypass(call.started().tool_name)
         self._report_result(call, text_of(content), failed=failed)
+        match raw_output:
+            case {"metadata": {"todos": todos}}:  # opencode sends no plan
+                with contextlib.suppress(msgspec.ValidationError):
+                    self._show_plan(todos)
 
     def _report_result(self, call: AgentCall, result: str, *, failed: bool) -> None:
         call.ended = True
+        if call.live:
+            call.live.close()
         self._reporter.emit(structs.replace(call.started(), phase="completed", result=result, error=failed))
         # A long turn would otherwise hold every output.
-        call.state, call.printed = CallUpdate(call.state.tool_call_id), []
+        call.state, call.printed, call.recent = CallUpdate(call.state.tool_call_id), [], ""
 
     def _warn_of_bypass(self, name: str) -> None:
         mode = self._profile.settings.permission_mode

@@ -5,6 +5,7 @@ They are installed into `.bench/`. Run this file as a module to do only that.
 
 import json
 import os
+import re
 
 import pytest
 
@@ -22,10 +23,17 @@ AGENTS = {
     "opencode": ("bash", "command", ".config/opencode/opencode.jsonc"),
     "pi": ("bash", "command", ".pi/agent/extensions"),
 }
+_TODO = {"content": "Tidy up", "status": "in_progress"}
+PLANS = {  # pi has no such tool
+    "claude": ("TodoWrite", {"todos": [_TODO | {"activeForm": "Tidy up"}]}),
+    "codex": ("update_plan", {"plan": [{"step": "Tidy up", "status": "in_progress"}]}),
+    "opencode": ("todowrite", {"todos": [_TODO | {"priority": "high"}]}),
+}
 CODEX_CONFIG = """model = "scripted"
 model_provider = "scripted"
 features = {{ apps = false, plugins = false, remote_plugin = false }}
 analytics.enabled = false
+tools.update_plan.enabled = true
 
 [model_providers.scripted]
 name = "scripted"
@@ -98,13 +106,44 @@ def test_it_works_unasked_reports_output_and_usage_and_resumes(agent):
     session = agent.daemon.session()
     first = agent.turn(session, "echo made | tee file")
     assert first.outcome == "success", str(first.events[-1])
-    assert first.text.rpartition("\n\n")[2] == "Done."  # codex first warns that it does not know the model
+    assert first.text == "Done."
     assert not first.payloads("permission_request")
     (call,) = first.results
     assert (call["tool_args"]["command"], call["result"].strip()) == ("echo made | tee file", "made")
     assert (agent.workspace / "file").read_text() == "made\n"
     assert first.events[-1]["payload"]["usage"]["input_tokens"] > 0
     assert agent.turn(session).payloads("run_started")[0]["resumed"]
+
+
+def test_a_failing_command_is_shown_as_it_runs_and_every_reply_is_counted(agent):
+    tool, argument, _ = AGENTS[agent.name]
+    streams = agent.name != "claude"  # its adapter gives a command's output only at the end
+    # codex drops what a command prints before it has begun to listen.
+    script = "sleep 0.5; echo early; until test -e seen; do sleep 0.1; done; echo late; exit 3"
+    (agent.workspace / "fail.sh").write_text(script if streams else "echo early; echo late; exit 3")
+    calls = [
+        (tool, {argument: "sh fail.sh", "description": "A test"}),
+        *filter(None, [PLANS.get(agent.name)]),
+    ]
+    counted = {"input_tokens": 1000, "cache_read": 400}
+    agent.replies = [*(Reply(calls=[call], **counted) for call in calls), Reply("Done.", **counted)]
+    stream = agent.daemon.begin(agent.daemon.session(), "go")
+    if streams:
+        assert stream.until("tool_output")["payload"]["text"] == "early\n"
+        (agent.workspace / "seen").touch()
+    result, end = stream.finish().results[0], stream.events[-1]["payload"]
+    assert result["error"] and "early\nlate" in result["result"]
+    assert re.findall(r"code (\d+)", result["result"]) == ["3"]
+    plans = [each["todos"] for each in stream.payloads("todos_changed")]
+    assert plans[-1:] == ([[{"text": "Tidy up", "status": "in_progress"}]] if agent.name in PLANS else [])
+    replies = len(calls) + 1
+    assert (end["usage"]["input_tokens"], end["usage"]["cache_read"]) == (1000 * replies, 400 * replies)
+    assert 1000 <= end["context"]["tokens"] < 1100 < end["context"]["window"]
+
+
+def test_in_full_mode_it_writes_outside_the_workspace_unasked(agent):
+    stream = agent.turn(agent.daemon.session(permission_mode="full"), f"touch {agent.home}/outside")
+    assert not stream.payloads("permission_request") and (agent.home / "outside").exists()
 
 
 def test_in_read_only_it_changes_neither_the_workspace_nor_its_config_and_reads_no_key(agent):

@@ -100,6 +100,9 @@ class Agent:
             await self.say(piece)
         usage = schema.Usage(total_tokens=130, input_tokens=100, output_tokens=30, cached_read_tokens=80)
         await self.update(schema.SessionUpdateTokenUsage(usage=usage))
+        entry = schema.PlanEntry(content=f"Use {keys[0]}", priority="high", status="pending")
+        await self.update(schema.AgentPlanUpdate(entries=[entry]))
+        await self.update(schema.UsageUpdate(used=130, size=1000))
         print("a complaint about", keys[0], file=sys.stderr)
 
     async def do_ask(self, argument):
@@ -140,6 +143,8 @@ class Agent:
         await self.update(
             schema.ToolCallStart(tool_call_id="c1", title="Wait", kind="execute", status="in_progress")
         )
+        printed = {"terminal_output_delta": {"data": f"with {os.environ.get('OPENAI_API_KEY')}\n"}}
+        await self.update(schema.ToolCallProgress(tool_call_id="c1", field_meta=printed))
         await self.cancelled.wait()
         await self.say("Stopping.")
         return "cancelled"

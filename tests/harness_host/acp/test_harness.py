@@ -95,6 +95,8 @@ def test_a_turn_has_the_usual_events_records_and_ttft_line_and_shows_no_key(daem
     assert call["result"] == "[redacted] unset green"
     assert not stream.payloads("warning")
     assert stream.events[-1]["payload"]["usage"]["output_tokens"] == 30
+    assert stream.events[-1]["payload"]["context"] == {"tokens": 130, "window": 1000}
+    assert stream.payloads("todos_changed") == [{"todos": [{"text": "Use [redacted]", "status": "pending"}]}]
     line = daemon.ttft(stream.input_id)
     assert re.search(
         r"exit=0 .* in_process=false .* model_ttft_ms=\d+ .* input_tokens=100 cache_read=80", line
@@ -205,7 +207,7 @@ def test_the_mode_holds_for_an_agent_that_writes_without_asking(daemon, tmp_path
 def test_a_cancel_reaches_the_agent_and_closes_its_open_call(daemon):
     session = session_on(daemon, "resumes")
     stream = daemon.begin(session, "wait", settings=UNPRIMED)
-    stream.until("tool_call")
+    assert stream.until("tool_output")["payload"] == {"call_id": "c1", "line": 1, "text": "with [redacted]\n"}
     daemon.call("POST", f"/v1/sessions/{session}/cancel")
     assert (stream.finish().outcome, stream.text) == ("cancelled", "Stopping.")
     assert "effects are unknown" in stream.results[0]["result"]
