@@ -19,6 +19,7 @@ PI_PACKAGE = "@earendil-works/pi-coding-agent"
 PI_VERSION = "1.11.0"
 CODEX_VERSION = "0.177.4"
 OPENCODE_VERSION = "1.19.5"
+ACPX_VERSION = "0.19.1"
 ADAPTER_VERSIONS = {
     "@agentclientprotocol/claude-agent-acp": "0.117.1",
     "@agentclientprotocol/codex-acp": "2.14.1",
@@ -110,6 +111,12 @@ def installed_node_command(package: str, version: str, program: str) -> list[str
     """That program of an npm package's, on a Node that is new enough."""
     script = _npm_program(package.rpartition("/")[2], package, version, f".bin/{program}")
     return [str(_node()), str(script)]
+
+
+@cache
+def installed_acpx() -> tuple[Path, Path]:
+    """Node, and the script."""
+    return _node(), _npm_program("acpx", "acpx", ACPX_VERSION, ".bin/acpx")
 
 
 def node_version(node: str | Path) -> tuple[int, ...]:

@@ -19,7 +19,12 @@ from tests.support.daemon import eventually
 
 FOLDER = Path(__file__).resolve().parents[2] / ".live"
 TEMPLATES = Path(__file__).parent / "templates"
-PACKAGES = {"ollama": "ollama=0.24.*=cpu*", "llama-server": "llama.cpp=9222=cpu*", "nginx": "nginx=1.31.1"}
+PACKAGES = {
+    "ollama": "ollama=0.24.*=cpu*",
+    "llama-server": "llama.cpp=9222=cpu*",
+    "nginx": "nginx=1.31.1",
+    "zed": "zed=0.226.4",
+}
 SOURCE = "https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main"
 FILES = (
     "config.json",

@@ -1,6 +1,5 @@
 """What the Python client and `hotbed acp` add to the first token."""
 
-import json
 import os
 import subprocess
 from collections.abc import Callable, Iterator
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
+from scripts.bench.acp_editor import editor_of, encoded_request
 from scripts.bench.agent import PROMPT, Stopwatch, end
 from scripts.bench.daemon import Daemon
 from scripts.bench.errors import require
@@ -58,8 +58,20 @@ def through_python_client(hotbed: Daemon) -> Iterator[Callable[[], float]]:
 
 @contextmanager
 def through_acp(hotbed: Daemon) -> Iterator[Callable[[], float]]:
-    with _client_process(hotbed, "-P", "-m", "hotbed", "acp") as (requests, inbox):
-        yield _Editor(requests, inbox, hotbed).first_text_ms
+    with editor_of([hotbed.build.python, "-P", "-m", "hotbed", "acp"], hotbed.variables | _SHELL) as editor:
+        session_id = editor.ask("session/new", cwd=str(hotbed.workspace), mcpServers=[])["sessionId"]
+        blocks = [{"type": "text", "text": PROMPT}]
+        prompt = encoded_request("session/prompt", sessionId=session_id, prompt=blocks)
+
+        def first_text_ms() -> float:
+            stopwatch = Stopwatch()
+            editor.send(prompt)
+            editor.inbox.wait_for(b'"agent_message_chunk"', b'"id":1')
+            elapsed = stopwatch.ms()
+            require(editor.result()["stopReason"] == "end_turn", "the turn did not succeed")
+            return elapsed
+
+        yield first_text_ms
 
 
 @contextmanager
@@ -72,33 +84,3 @@ def _client_process(hotbed: Daemon, *arguments: str | Path) -> Iterator[tuple[in
         yield client.stdin.fileno(), Inbox(client.stdout.fileno(), "the client")
     finally:
         end(client)
-
-
-class _Editor:
-    """JSON-RPC by hand, as pi is driven, so that neither side pays for a client library."""
-
-    def __init__(self, requests: int, inbox: Inbox, hotbed: Daemon) -> None:
-        self._requests, self._inbox = requests, inbox
-        os.write(self._requests, _request("initialize", protocolVersion=1))
-        self._result()
-        os.write(self._requests, _request("session/new", cwd=str(hotbed.workspace), mcpServers=[]))
-        blocks = [{"type": "text", "text": PROMPT}]
-        self._prompt = _request("session/prompt", sessionId=self._result()["sessionId"], prompt=blocks)
-
-    def first_text_ms(self) -> float:
-        stopwatch = Stopwatch()
-        os.write(self._requests, self._prompt)
-        self._inbox.wait_for(b'"agent_message_chunk"', b'"id"')
-        elapsed = stopwatch.ms()
-        require(self._result()["stopReason"] == "end_turn", "the turn did not succeed")
-        return elapsed
-
-    def _result(self) -> dict[str, str]:
-        while "id" not in (message := json.loads(self._inbox.take_through(b"\n"))):
-            pass
-        require("result" in message, f"hotbed acp refused: {message}")
-        return dict(message["result"])
-
-
-def _request(method: str, **params: object) -> bytes:
-    return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n"
