@@ -49,7 +49,8 @@ class _Compiler:
         self._config = config
         self._home = Home(config.state_folder, config.config_folder)
         self._workspace = Path(config.workspace)
-        self._reader = Reader(self._workspace, self._home, trusted=config.profile.trusted)
+        within = config.profile.ceiling.folders if config.profile.ceiling else ()
+        self._reader = Reader(self._workspace, self._home, trusted=config.profile.trusted, within=within)
         self._inputs, self._repository = self._reader.inputs, self._reader.repository
         self._long_memories: list[str] = []
 

@@ -9,6 +9,7 @@ import structlog
 from hotbed.errors import HotbedError
 from supervisor.sessions.session import LiveSession
 from supervisor.state import DaemonState
+from supervisor.store.session_filter import SessionFilter
 from supervisor.telemetry.retention import oldest_kept
 
 log = structlog.get_logger()
@@ -32,7 +33,7 @@ async def remove_old_sessions(daemon: DaemonState) -> None:
 
 async def _remove_before(daemon: DaemonState, oldest: str) -> int:
     removed, cursor = 0, (oldest, "")
-    while rows := daemon.database.sessions(None, cursor, _PAGE):
+    while rows := daemon.database.sessions(SessionFilter(), cursor, _PAGE):
         cursor = rows[-1].updated_at, rows[-1].session_id
         for row in rows:
             await asyncio.sleep(0)  # sessions that are kept involve no other wait

@@ -1,6 +1,7 @@
 """The daemon's long-lived parts, put together. The API and the doctor work through these."""
 
 from hotbed.settings.declared import DaemonSettings
+from supervisor.access.tokens import Tokens
 from supervisor.session_control import SessionControl
 from supervisor.sessions.repository import Sessions
 from supervisor.turns.context import TurnDependencies
@@ -20,7 +21,7 @@ class DaemonState:
         self.pool, self.queue, self.rules = parts.pool, parts.queue, parts.rules
         self.sidecar, self.recorder = parts.sidecar, parts.recorder
         self.checkpoints, self.jobs = parts.checkpoints, parts.jobs
-        self.feed = parts.feed
+        self.feed, self.tokens = parts.feed, Tokens(parts.database)
         self.turns = LiveTurns(parts.database, parts.queue, sessions.search, parts.feed)
         self.control = SessionControl(parts, sessions, self.turns)
         self.worktrees = WorktreeControl(worktrees, sessions, self.control)

@@ -11,6 +11,7 @@ from hotbed.protocol.worktrees import Worktree, WorktreeClosed
 from supervisor.session_control import SessionControl
 from supervisor.sessions.repository import Sessions, new_id
 from supervisor.sessions.session import LiveSession
+from supervisor.store.session_filter import SessionFilter
 from supervisor.worktrees.repository import Worktrees
 
 
@@ -75,7 +76,7 @@ class WorktreeControl:
             raise HotbedError("unmerged_work", f"The worktree {worktree.path} has unmerged work. {advice}")
 
     async def _idle_sessions_in(self, worktree: Worktree) -> list[LiveSession]:
-        rows, _ = self._sessions.page(worktree.workspace, None, 1000)
+        rows, _ = self._sessions.page(SessionFilter(worktree.workspace), None, 1000)
         sessions = [await self._sessions.get(row.session_id) for row in rows]
         for session in sessions:
             await self._control.stop_writers(session)

@@ -107,6 +107,7 @@ def _tool_context(load: LoadHarness, processes: Processes, meter: Meter) -> Tool
         check_rules=check_rules,
         summarise=summarise,
         under_ask=profile.under_ask,
+        ceiling=profile.ceiling,
     )
 
 

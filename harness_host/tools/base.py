@@ -16,6 +16,7 @@ from hotbed.processes.child import ChildProcess
 from hotbed.protocol.events import CallDiff, Rule, Todo
 from hotbed.protocol.frames import Subject
 from hotbed.protocol.records import Content, Seen
+from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.home import Home
 
@@ -52,6 +53,7 @@ class ToolContext:
     summarise: Callable[[str, str], Awaitable[str]] | None = None  # (instruction, text), on the fast model
     redact: Callable[[str], str] = str  # what hides secrets in results
     under_ask: bool = False  # see `Policy`
+    ceiling: Ceiling | None = None
     check_rules: Callable[[tuple[Subject, ...]], Awaitable[bool | None]] | None = None
     allowed_by_rule: set[Effect] = field(default_factory=set)  # when last authorized, so no person saw them
     spill_folder: str = field(init=False)  # where output goes that is too long for a result
@@ -70,6 +72,7 @@ class ToolContext:
             readable=map(str, self.readable),
             under_ask=self.under_ask,
             env=lambda: self.env,
+            ceiling=self.ceiling,
         )
 
     async def authorize(self, *effects: Effect) -> None:

@@ -30,6 +30,7 @@ _COMMANDS = {
     "logout": "models",
     "models": "models",
     "trust": "trust",
+    "token": "token",
     "rules": "rules",
     "mcp": "mcp",
     "integrations": "mcp",
@@ -45,6 +46,9 @@ _COMMANDS = {
     "service": "service",
     "ttft": "ttft",
 }
+# The others act on this machine's files or daemon, or send its environment.
+_WITH_URL = {"run", "chat", "inbox", "events", "ps", "sessions", "diff", "undo", "redo", "rewind", "worktree"}
+_WITH_URL |= {"rules", "token", "status", "reload", "completion", "serve"}
 _USAGE_ERRORS = ("bad_setting", "bad_request")
 
 
@@ -63,6 +67,10 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in _COMMANDS and args[0] not in _WITH_URL and os.environ.get("HB_URL", "").strip():
+            raise click.UsageError(
+                f"`hotbed {args[0]}` is not for a remote daemon. Unset HB_URL for it.", ctx
+            )
         if args[0] in _COMMANDS or args[0].startswith("-") or ctx.resilient_parsing:
             return super().resolve_command(ctx, args)
         import difflib

@@ -31,7 +31,7 @@ def rules(context: click.Context) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, an object to a line.")
 def list_rules(here: bool, as_json: bool) -> None:
     """List rules, with the id that revokes each."""
-    target = "/v1/rules" + query(workspace=os.getcwd() if here else None)
+    target = "/v1/rules" + query(workspace=Client().workspace() if here else None)
     found = read_reply(Client().call("GET", target), RuleList).rules
     for rule in found:
         click.echo(json.dumps(msgspec.to_builtins(rule)) if as_json else _line(rule))
@@ -70,10 +70,13 @@ def revoke(rule_ids: tuple[str, ...]) -> None:
 
 
 def _add(rule: Rule, *, allow: bool, always: bool) -> None:
+    client = Client()
     body = msgspec.to_builtins(rule) | {"allow": allow, "scope": "always" if always else "project"}
     if rule.kind in ("read", "write"):
-        body["value"] = os.path.abspath(os.path.expanduser(rule.value))
-    added = Client().call("POST", "/v1/rules", body | {"workspace": os.getcwd()})
+        body["value"] = (
+            client.folder(rule.value) if client.url else os.path.abspath(os.path.expanduser(rule.value))
+        )
+    added = client.call("POST", "/v1/rules", body | {"workspace": client.workspace()})
     click.echo(_line(read_reply(added, StoredRule)))
 
 

@@ -39,6 +39,9 @@ _FILE = click.Path(exists=True, dir_okay=False)
 )
 @click.option("--detach", is_flag=True, help="Print the session's id and return. See `hotbed inbox`.")
 @click.option("--worktree", is_flag=True, help="Work in a new git worktree, on a branch of its own.")
+@click.option(
+    "--idempotency-key", "key", metavar="KEY", help="Run it once in its session, however often it is sent."
+)
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
 def run(
     session_id: str | None,
@@ -50,6 +53,7 @@ def run(
     aside: bool,
     worktree: bool,
     detach: bool,
+    key: str | None,
     words: tuple[str, ...],
     **settings: object,
 ) -> None:
@@ -68,6 +72,10 @@ def run(
         )
     if detach and (aside or output_schema):
         raise click.UsageError("--detach prints no answer, so it cannot go with --aside or --output-schema.")
+    if key is not None and name is None and session_id is None:
+        raise click.UsageError(
+            "An idempotency key holds within a session. Give one, with --name or --session."
+        )
     interactive = is_interactive()
     if detach or interactive:  # so that closing the terminal denies nothing
         settings["approvals"] = "wait"
@@ -86,12 +94,12 @@ def run(
         _announce_worktree(session)
     if detach:
         with _removed_if_refused(session):
-            input_id = session.submit(text, images=images)
+            input_id = session.submit(text, images=images, idempotency_key=key)
         click.echo(json.dumps({"session_id": session.id, "input_id": input_id}) if as_json else session.id)
         return
     if schema is None:
-        sys.exit(exit_code(driver.run(session, text, images, aside=aside)))
-    answer = _checked_answer(driver, session, schema, text, images)
+        sys.exit(exit_code(driver.run(session, text, images, aside=aside, key=key)))
+    answer = _checked_answer(driver, session, schema, text, images, key)
     if not as_json:
         click.echo(inert(answer) if sys.stdout.isatty() else answer)
 
@@ -138,11 +146,19 @@ class TurnDriver:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
 
-    def run(self, session: Session, text: str, images: Sequence[bytes] = (), *, aside: bool = False) -> Turn:
+    def run(
+        self,
+        session: Session,
+        text: str,
+        images: Sequence[bytes] = (),
+        *,
+        aside: bool = False,
+        key: str | None = None,
+    ) -> Turn:
         """Returns the turn once it has ended."""
         self._turn, self._under_way = None, True
         with _removed_if_refused(session):
-            self._turn = turn = session.send(text, images=images, aside=aside)
+            self._turn = turn = session.send(text, images=images, aside=aside, idempotency_key=key)
         if self._interrupted:
             turn.cancel()
         printer = _LazyPrinter(AnswerWriter(enabled=self._with_answer))
@@ -220,11 +236,16 @@ def _load_schema(path: str) -> "OutputSchema":
 
 
 def _checked_answer(
-    driver: TurnDriver, session: Session, schema: "OutputSchema", text: str, images: Sequence[bytes]
+    driver: TurnDriver,
+    session: Session,
+    schema: "OutputSchema",
+    text: str,
+    images: Sequence[bytes],
+    key: str | None,
 ) -> str:
     text = f"{text}\n\n{schema.instruction()}"
-    for _ in range(_SCHEMA_TRIES):
-        turn = driver.run(session, text, images)
+    for attempt in range(_SCHEMA_TRIES):
+        turn = driver.run(session, text, images, key=f"{key}/{attempt}" if key and attempt else key)
         if code := exit_code(turn):
             sys.exit(code)
         try:

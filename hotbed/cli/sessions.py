@@ -57,7 +57,7 @@ def search(limit: int, here: bool, as_json: bool, words: tuple[str, ...]) -> Non
 
 def _print_sessions(words: str | None, limit: int, here: bool, as_json: bool) -> int:
     """Returns how many there were."""
-    rows, count = _all_sessions(words, os.getcwd() if here else None, min(limit or _PAGE, _PAGE)), 0
+    rows, count = _all_sessions(words, Client().workspace() if here else None, min(limit or _PAGE, _PAGE)), 0
     for count, row in enumerate(rows, 1):
         if limit and count > limit:
             click.echo("There are more: `--limit 0` lists all.", err=True)
@@ -114,10 +114,11 @@ def fork(session_id: str, before: str | None, new_id: str | None) -> None:
 
 @sessions.command()
 @click.argument("session_id")
-@click.argument("folder", type=click.Path(exists=True, file_okay=False), default=".")
+@click.argument("folder", type=click.Path(file_okay=False), default=".")
 def move(session_id: str, folder: str) -> None:
     """Have a session follow its workspace to FOLDER, or to the current folder."""
-    Client().resume(session_id).move(folder)
+    client = Client()
+    client.resume(session_id).move(client.workspace(folder))
 
 
 def _log_of(target: str) -> str:

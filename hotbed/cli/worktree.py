@@ -1,7 +1,6 @@
 """`hotbed worktree`."""
 
 import json
-import os
 
 import click
 import msgspec
@@ -59,7 +58,7 @@ def _worktrees() -> list[Worktree]:
 
 
 def _only_one_here() -> str:
-    folder = os.getcwd()
+    folder = Client().workspace()
     here = [
         each.session_id
         for each in _worktrees()

@@ -6,10 +6,11 @@ from typing import Self, TypeVar, Unpack
 from hotbed.client.client import AsyncClient, Folder
 from hotbed.client.connection import Document
 from hotbed.client.feed import AsyncFeed
-from hotbed.client.pool import is_up
+from hotbed.client.pool import is_from_running_daemon, is_up
 from hotbed.client.session import AsyncSession, Options
 from hotbed.client.turn import AsyncTurn, Event, Remember, Result
 from hotbed.client.waiting import Blocking, Waiting, finish
+from hotbed.errors import HotbedError
 
 T = TypeVar("T")
 
@@ -81,19 +82,28 @@ class Session:
     def configure(self, **options: Unpack[Options]) -> None:
         self._session.configure(**options)
 
-    def send(self, text: str, *, images: Sequence[bytes] = (), aside: bool = False) -> Turn:
-        return Turn(finish(self._session.send(text, images=images, aside=aside)))
+    def send(
+        self,
+        text: str,
+        *,
+        images: Sequence[bytes] = (),
+        aside: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Turn:
+        return Turn(
+            finish(self._session.send(text, images=images, aside=aside, idempotency_key=idempotency_key))
+        )
 
-    def submit(self, text: str, *, images: Sequence[bytes] = ()) -> str:
-        return finish(self._session.submit(text, images=images))
+    def submit(self, text: str, *, images: Sequence[bytes] = (), idempotency_key: str | None = None) -> str:
+        return finish(self._session.submit(text, images=images, idempotency_key=idempotency_key))
 
     def answer(
         self, request_id: str, *, allow: bool, remember: Remember | None = None, message: str | None = None
     ) -> None:
         finish(self._session.answer(request_id, allow=allow, remember=remember, message=message))
 
-    def steer(self, text: str, *, images: Sequence[bytes] = ()) -> Turn:
-        return Turn(finish(self._session.steer(text, images=images)))
+    def steer(self, text: str, *, images: Sequence[bytes] = (), idempotency_key: str | None = None) -> Turn:
+        return Turn(finish(self._session.steer(text, images=images, idempotency_key=idempotency_key)))
 
     def compact(self) -> Turn:
         return Turn(finish(self._session.compact()))
@@ -171,10 +181,25 @@ class _BlockingClient(AsyncClient):
 
 class Client:
     def __init__(
-        self, *, home: Folder | None = None, env: Mapping[str, str] | None = None, autostart: bool = True
+        self,
+        *,
+        home: Folder | None = None,
+        env: Mapping[str, str] | None = None,
+        autostart: bool = True,
+        url: str | None = None,
+        token: str | None = None,
+        ca_file: Folder | None = None,
     ) -> None:
-        self._client = _BlockingClient(home=home, env=env, autostart=autostart)
-        self.home = self._client.home
+        self._client = _BlockingClient(
+            home=home, env=env, autostart=autostart, url=url, token=token, ca_file=ca_file
+        )
+        self.home, self.url = self._client.home, self._client.url
+
+    def folder(self, path: Folder) -> str:
+        return self._client.folder(path)
+
+    def workspace(self, path: Folder = ".") -> str:
+        return finish(self._client.workspace(path))
 
     def session(
         self,
@@ -230,7 +255,13 @@ class Client:
 
     def is_up(self) -> bool:
         """Whether a daemon answers and is not stopping. It starts none."""
-        return is_up(self.home)
+        if not self.url:
+            return is_up(self.home)
+        try:
+            self.call("GET", "/healthz")
+        except (HotbedError, ConnectionError) as error:
+            return is_from_running_daemon(error)
+        return True
 
     def close(self) -> None:
         self._client.close()

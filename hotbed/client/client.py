@@ -18,17 +18,57 @@ Folder = str | os.PathLike[str]
 
 class AsyncClient:
     """`env` stands in for this process's environment, which a session otherwise copies as it is opened.
-    `home` stands in for HB_HOME. With `autostart`, a request that finds no daemon starts one."""
+    `home` stands in for HB_HOME. With `autostart`, a request that finds no daemon starts one.
+
+    `url`, `token` and `ca_file` stand in for HB_URL, HB_TOKEN and HB_CA_FILE, which name a remote daemon."""
 
     def __init__(
-        self, *, home: Folder | None = None, env: Mapping[str, str] | None = None, autostart: bool = True
+        self,
+        *,
+        home: Folder | None = None,
+        env: Mapping[str, str] | None = None,
+        autostart: bool = True,
+        url: str | None = None,
+        token: str | None = None,
+        ca_file: Folder | None = None,
     ) -> None:
         self._env = os.environ if env is None else env
         self.home, daemon_env = Home.from_environment(), None
         if home := home or (env or {}).get("HB_HOME", "").strip():
             folder = os.path.abspath(os.path.expanduser(home))
             self.home, daemon_env = Home(folder, folder), {**self._env, "HB_HOME": folder}
-        self._pool = ConnectionPool(self.home, self._waiting(), autostart=autostart, daemon_env=daemon_env)
+        remote = None
+        self.url = (self._variable("HB_URL") if url is None else url) or None
+        if self.url:
+            from hotbed.client.remote import Remote
+
+            remote = Remote(self.url, os.fspath(ca_file or self._variable("HB_CA_FILE")) or None)
+            token = token or self._variable("HB_TOKEN")
+        if remote or token is not None:
+            token = _checked_token(token or "")
+        self._pool = ConnectionPool(
+            self.home,
+            self._waiting(),
+            autostart=autostart,
+            daemon_env=daemon_env,
+            remote=remote,
+            token=token or "",
+        )
+
+    def folder(self, path: Folder) -> str:
+        """That path as the daemon knows it. For a remote daemon, it must be absolute."""
+        return self._pool.folder(path)
+
+    async def workspace(self, path: Folder = ".") -> str:
+        """For a remote daemon, `.` is HB_WORKSPACE, or else the token's only folder."""
+        if not (self.url and os.fspath(path) == "."):
+            return self.folder(path)
+        if named := self._variable("HB_WORKSPACE"):
+            return self.folder(named)
+        match await self.call("GET", "/v1/token"):
+            case {"ceiling": {"folders": [str(only)]}}:
+                return only
+        raise HotbedError("bad_request", "Name a folder on the remote daemon's machine, with HB_WORKSPACE.")
 
     async def session(
         self,
@@ -45,7 +85,7 @@ class AsyncClient:
         if session_id == "":
             raise HotbedError("bad_request", "The session id is empty.")
         session = AsyncSession(self._pool, session_id or "", self._env, options)
-        await session._create(os.path.abspath(workspace), worktree=worktree)
+        await session._create(await self.workspace(workspace), worktree=worktree)
         return session
 
     async def resume(
@@ -60,21 +100,21 @@ class AsyncClient:
 
     async def sessions(self, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
         """Most recently used first."""
-        folder = None if workspace is None else os.path.realpath(workspace)
+        folder = None if workspace is None else await self.workspace(workspace)
         return list(
             (await self.call("GET", "/v1/sessions" + query(workspace=folder, limit=limit)))["sessions"]
         )
 
     async def search(self, words: str, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
         """The sessions in which all those words were said, each with a `snippet`."""
-        folder = None if workspace is None else os.path.realpath(workspace)
+        folder = None if workspace is None else await self.workspace(workspace)
         found = await self.call("GET", "/v1/sessions" + query(q=words, workspace=folder, limit=limit))
         return list(found["sessions"])
 
     async def effective_settings(self, *, workspace: Folder = ".", **options: Unpack[Options]) -> Document:
         """The mode, the model and the rest that a new session in that folder would get."""
         unnamed = AsyncSession(self._pool, "", self._env, options)
-        return await unnamed._effective_settings(workspace=os.path.abspath(workspace))
+        return await unnamed._effective_settings(workspace=await self.workspace(workspace))
 
     async def approvals(self) -> list[Document]:
         """The permission requests and questions that wait for a person, oldest first."""
@@ -100,7 +140,7 @@ class AsyncClient:
         """Every session's events and changes of state: from now, or `after` a position of an earlier feed."""
         filters = query(
             session_id=_joined(sessions),
-            workspace=None if workspace is None else os.path.realpath(workspace),
+            workspace=None if workspace is None else await self.workspace(workspace),
             event_type=_joined(types),
             deltas=deltas,
         )
@@ -122,15 +162,29 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
+    def _variable(self, name: str) -> str:
+        return self._env.get(name, "").strip()
+
     def _waiting(self) -> Waiting:
         return OnLoop()
 
     async def _latest(self, workspace: Folder) -> str:
         if not (recent := await self.sessions(workspace=workspace, limit=20)):
-            folder = os.path.abspath(workspace)
+            folder = await self.workspace(workspace)
             raise HotbedError("session_not_found", f"There is no session to continue in {folder}.")
         return str(next((session for session in recent if session["turns"]), recent[0])["session_id"])
 
 
 def _joined(names: Sequence[str]) -> str | None:
     return (names if isinstance(names, str) else ",".join(names)) or None
+
+
+def _checked_token(token: str) -> str:
+    """It goes into a header."""
+    if not (token := token.strip()):
+        raise HotbedError(
+            "bad_setting", "This daemon needs a token. Set HB_TOKEN to one from `hotbed token create`."
+        )
+    if not (token.isascii() and token.isprintable()):
+        raise HotbedError("bad_setting", "The token has characters that no token has.")
+    return token

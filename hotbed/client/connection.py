@@ -16,6 +16,7 @@ from hotbed.processes.unix_socket import at_short_path
 
 Document = dict[str, Any]
 _BODY_LIMIT = 32 << 20  # the daemon's, whose refusal a client that is still sending might never read
+_FROM_A_PROXY = (b"502", b"503", b"504")
 
 
 class NoDaemon(HotbedError):
@@ -37,19 +38,15 @@ def request(method: str, target: str, content: bytes = b"", headers: str = "") -
 class DaemonConnection:
     """Carries one request after another. Raises ConnectionError when the daemon has closed it."""
 
-    def __init__(self, path: str, waiting: Waiting) -> None:
-        self._waiting = waiting
+    def __init__(self, connected: socket.socket, waiting: Waiting) -> None:
+        self._socket, self._waiting = connected, waiting
         self._unread, self._head = bytearray(), b""
         self._length: int | None = 0  # what is left of the body, or None if it comes in chunks
-        self._socket = socket.socket(socket.AF_UNIX)
-        try:
-            at_short_path(path, self._socket.connect)
-        except OSError as error:
-            self.close()
-            if isinstance(error, FileNotFoundError | ConnectionRefusedError | NotADirectoryError):
-                raise NoDaemon(path) from None
-            raise
         self._socket.settimeout(waiting.timeout)
+
+    def is_stale(self) -> bool:
+        """Whether a kept connection must not be tried. On a Unix socket, a failed write tells."""
+        return False
 
     async def send(self, message: bytes) -> None:
         await self._waiting.send(self._socket, message)
@@ -62,6 +59,8 @@ class DaemonConnection:
         self._length = int(length) if length else None
         if not head.startswith(b"http/1.1 2"):
             body = await self.read_rest()
+            if b"application/json" not in head and head[9:12] in _FROM_A_PROXY:
+                raise HotbedError("no_daemon", "The proxy in front of the daemon cannot reach it.")
             if b"application/json" not in head:  # refused by the HTTP parser, before any route
                 raise HotbedError("bad_request", body.decode(errors="replace"))
             error = json.loads(body)["error"]
@@ -109,14 +108,36 @@ class DaemonConnection:
         del self._unread[:count]
         return taken
 
+    async def _receive(self) -> bytes:
+        return await self._waiting.receive(self._socket)
+
     async def _fill(self) -> None:
-        if not (received := await self._waiting.receive(self._socket)):
+        if not (received := await self._receive()):
             raise ConnectionResetError("the daemon closed the connection")
         self._unread += received
 
 
+def connect_to_socket(path: str, waiting: Waiting) -> DaemonConnection:
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        at_short_path(path, sock.connect)
+    except OSError as error:
+        sock.close()
+        if isinstance(error, FileNotFoundError | ConnectionRefusedError | NotADirectoryError):
+            raise NoDaemon(path) from None
+        raise
+    return DaemonConnection(sock, waiting)
+
+
+def readdressed(message: bytes, host: bytes, prefix: bytes, token: bytes) -> bytes:
+    """A message from `request`, for another host and with a token."""
+    method, _, rest = message.partition(b" ")
+    fields = b"Host: %b\r\nAuthorization: Bearer %b\r\n" % (host, token)
+    return b"%b %b%b" % (method, prefix, rest.replace(b"Host: hotbed\r\n", fields, 1))
+
+
 def request_once(path: str, method: str, target: str, body: Document | None = None) -> None:
     """On a connection of its own, blocking. Raises unless the reply is a success."""
-    with contextlib.closing(DaemonConnection(path, Blocking())) as connection:
+    with contextlib.closing(connect_to_socket(path, Blocking())) as connection:
         finish(connection.send(request(method, target, encoded(body))))
         finish(connection.read_head())

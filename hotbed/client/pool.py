@@ -2,12 +2,24 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from hotbed.client.connection import DaemonConnection, Document, request, request_once
+from hotbed.client.connection import (
+    DaemonConnection,
+    Document,
+    connect_to_socket,
+    readdressed,
+    request,
+    request_once,
+)
 from hotbed.client.waiting import Waiting
 from hotbed.errors import HotbedError
 from hotbed.settings.home import Home
+
+if TYPE_CHECKING:
+    from hotbed.client.remote import Remote
 
 ABSENT = ("no_daemon", "shutting_down")
 _KEPT = 8
@@ -18,16 +30,29 @@ def is_up(home: Home) -> bool:
     try:
         request_once(home.socket, "GET", "/healthz")
     except (HotbedError, ConnectionError) as error:
-        return isinstance(error, HotbedError) and error.type not in ABSENT
+        return is_from_running_daemon(error)
     return True
+
+
+def is_from_running_daemon(error: Exception) -> bool:
+    return isinstance(error, HotbedError) and error.type not in ABSENT
 
 
 class ConnectionPool:
     def __init__(
-        self, home: Home, waiting: Waiting, *, autostart: bool, daemon_env: Mapping[str, str] | None = None
+        self,
+        home: Home,
+        waiting: Waiting,
+        *,
+        autostart: bool,
+        daemon_env: Mapping[str, str] | None = None,
+        remote: "Remote | None" = None,
+        token: str = "",
     ) -> None:
+        self.remote, self._token = remote, token.encode()
+        self.brings_env = not (remote or token)  # or the daemon's own variables and keys apply
         self.home, self.waiting = home, waiting
-        self._autostart, self._daemon_env = autostart, daemon_env
+        self._autostart, self._daemon_env = autostart and not remote, daemon_env
         self._idle: list[DaemonConnection] = []
 
     async def call(
@@ -64,6 +89,17 @@ class ConnectionPool:
             )
         return self._autostart
 
+    def folder(self, path: str | os.PathLike[str]) -> str:
+        """As the daemon knows it. Another machine's paths are not looked up on this one."""
+        if not self.remote:
+            return os.path.realpath(path)
+        if not os.path.isabs(path):
+            raise HotbedError(
+                "bad_request",
+                f"A folder of a remote daemon's needs its absolute path, not {os.fspath(path)!r}.",
+            )
+        return os.path.normpath(path)
+
     def keep(self, connection: DaemonConnection) -> None:
         """Its reply must have been read to the end."""
         if len(self._idle) < _KEPT:
@@ -76,9 +112,14 @@ class ConnectionPool:
             connection.close()
 
     async def _exchange(self, message: bytes) -> DaemonConnection:
+        if self._token:
+            host, prefix = (self.remote.host, self.remote.prefix) if self.remote else (b"hotbed", b"")
+            message = readdressed(message, host, prefix, self._token)
         while True:
-            kept = self._take_idle()
-            connection, sent = kept or DaemonConnection(self.home.socket, self.waiting), False
+            if (kept := self._take_idle()) and kept.is_stale():
+                kept.close()
+                continue
+            connection, sent = kept or await self._connect(), False
             try:
                 await connection.send(message)
                 sent = True
@@ -89,6 +130,11 @@ class ConnectionPool:
                 # A Unix socket refuses a write once its peer has closed, so the daemon has not acted on this.
                 if sent or not kept or not isinstance(error, ConnectionError):
                     raise
+
+    async def _connect(self) -> DaemonConnection:
+        if self.remote:
+            return await self.remote.connect(self.waiting)
+        return connect_to_socket(self.home.socket, self.waiting)
 
     def _take_idle(self) -> DaemonConnection | None:
         with contextlib.suppress(IndexError):  # one step, since threads may share a client

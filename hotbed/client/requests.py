@@ -18,8 +18,20 @@ def session_path(session_id: str, *rest: str) -> str:
     return "/".join(["/v1/sessions", *map(_quoted, (session_id, *rest))])
 
 
+def token_path(name: str) -> str:
+    return f"/v1/tokens/{_quoted(name)}"
+
+
 def query(**values: object) -> str:
     return "?" + "&".join(f"{name}={_quoted(value)}" for name, value in values.items() if value is not None)
+
+
+def caller_without_env(settings: Mapping[str, object], env: Mapping[str, str]) -> Document:
+    """For a daemon that has keys of its own. Of all the variables, only those that are a turn's settings go."""
+    from hotbed.settings.parsing import TURN, variable
+
+    chosen = {name: env[variable(name)] for name in TURN if env.get(variable(name), "").strip()}
+    return {"settings": chosen | caller(settings, {})["settings"]}
 
 
 def caller(settings: Mapping[str, object], env: Mapping[str, str] = os.environ) -> Document:

@@ -7,7 +7,7 @@ from typing import Literal, TypedDict, Unpack
 
 from hotbed.client.connection import Document, encoded, request
 from hotbed.client.pool import ConnectionPool
-from hotbed.client.requests import caller, query, session_path
+from hotbed.client.requests import caller, caller_without_env, query, session_path
 from hotbed.client.turn import (
     STREAM,
     AsyncTurn,
@@ -52,23 +52,35 @@ class AsyncSession:
         named = {
             name: options.get(name) for name in ("model", "permission_mode", "approvals") if options.get(name)
         }
-        fields = caller({**options.get("settings", {}), **named}, self._env)
+        bringing = caller if self._pool.brings_env else caller_without_env
+        fields = bringing({**options.get("settings", {}), **named}, self._env)
         if servers := options.get("mcp_servers"):
             fields["mcp_servers"] = servers
         self._keys: Document = {name: fields[name] for name in ("env", "mcp_servers") if name in fields}
         self._caller = encoded(fields)[1:]  # once, since an environment is most of a request
         self._can_answer = options.get("can_answer", options.get("on_permission") is not None)
 
-    async def send(self, text: str, *, images: Sequence[bytes] = (), aside: bool = False) -> AsyncTurn:
+    async def send(
+        self,
+        text: str,
+        *,
+        images: Sequence[bytes] = (),
+        aside: bool = False,
+        idempotency_key: str | None = None,
+    ) -> AsyncTurn:
         """Start a turn, or queue it. An `aside` is read-only, starts at once and stays out of the history."""
-        fields = _prompt(text, images) | {"can_answer": self._can_answer}
+        fields = _prompt(text, images) | {"can_answer": self._can_answer, "idempotency_key": idempotency_key}
         if aside:
             fields["aside"] = True
         return await self._submit("turns", fields)
 
-    async def submit(self, text: str, *, images: Sequence[bytes] = ()) -> str:
+    async def submit(
+        self, text: str, *, images: Sequence[bytes] = (), idempotency_key: str | None = None
+    ) -> str:
         """Start a turn, or queue it, without following it. Returns its input_id once the prompt is on disk."""
-        body = self._body(_prompt(text, images) | {"can_answer": False, "idempotency_key": _new_key()})
+        body = self._body(
+            _prompt(text, images) | {"can_answer": False, "idempotency_key": idempotency_key or _new_key()}
+        )
         connection = await self._pool.open(
             request("POST", session_path(self.id, "turns"), body), repeatable=True
         )
@@ -86,10 +98,12 @@ class AsyncSession:
         decision = Decision(allow, remember, message)
         await send_answer(self._pool, self.id, request_id, decision, self._keys, start=True)
 
-    async def steer(self, text: str, *, images: Sequence[bytes] = ()) -> AsyncTurn:
+    async def steer(
+        self, text: str, *, images: Sequence[bytes] = (), idempotency_key: str | None = None
+    ) -> AsyncTurn:
         """Offer the text to the running turn. If that takes it, the turn returned here ends with
         `steered_into` and no output. Otherwise it runs next, unless the running turn is cancelled."""
-        fields = _prompt(text, images) | {"can_answer": self._can_answer}
+        fields = _prompt(text, images) | {"can_answer": self._can_answer, "idempotency_key": idempotency_key}
         try:
             return await self._submit("steer", fields)
         except HotbedError as error:
@@ -175,7 +189,7 @@ class AsyncSession:
 
     async def move(self, workspace: str | os.PathLike[str]) -> Document:
         """Follow the workspace to where it is now. Returns what `info` would."""
-        change = encoded({"workspace": os.path.abspath(workspace)})
+        change = encoded({"workspace": self._pool.folder(workspace)})
         return await self._pool.call("PATCH", session_path(self.id), change, repeatable=True)
 
     async def merge_worktree(self) -> Document:
@@ -227,7 +241,7 @@ class AsyncSession:
         return await self._pool.call("POST", "/v1/settings", self._body(dict(place)), repeatable=True)
 
     async def _submit(self, route: str, fields: Document) -> AsyncTurn:
-        fields.setdefault("idempotency_key", _new_key())
+        fields["idempotency_key"] = fields.get("idempotency_key") or _new_key()
         return await self._turn()._begin(
             request("POST", session_path(self.id, route), self._body(fields), STREAM)
         )

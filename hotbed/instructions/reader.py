@@ -1,6 +1,7 @@
 """Reads the files that go into a prompt, and decides which of them a repository may bring in."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from hotbed.errors import HotbedError
@@ -20,7 +21,9 @@ def decoded(content: bytes) -> str:
 
 
 class Reader:
-    def __init__(self, workspace: Path, home: Home, *, trusted: bool) -> None:
+    def __init__(self, workspace: Path, home: Home, *, trusted: bool, within: Sequence[str] = ()) -> None:
+        """With `within`, no file outside those folders and the workspace is read, but for the user's own."""
+        self._within = (workspace, *map(Path, within)) if within else ()
         self.home = home
         self.inputs = FileFingerprints()
         self.warnings: list[str] = []
@@ -59,6 +62,8 @@ class Reader:
         target = real(path)
         if from_user and path.suffix == ".md" and self.is_private(path.parent):
             return True  # no sandboxed command can have made this link
+        if self._within and not from_user and not any(map(target.is_relative_to, self._within)):
+            return False
         inside = target.is_relative_to(self.root) and real(path.parent).is_relative_to(self.root)
         # Trust does not help here: a sandboxed command can make such a link, to a file that holds keys.
         if (self.is_private(path) or not inside) and target.suffix.lower() != ".md":

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
+from hotbed.policy.ceiling import confined, own_caches
 from hotbed.policy.git_folder import git_folder
 from hotbed.policy.protected_files import protected_files
 from hotbed.policy.secret_files import secret_files, user_homes
@@ -13,6 +14,7 @@ from hotbed.sandbox import protected
 from hotbed.sandbox.paths import Resolver, is_redirectable, is_within
 from hotbed.sandbox.rules import Access, PathRules
 from hotbed.sandbox.spec import SandboxSpec, rules_for
+from hotbed.settings.ceiling import Ceiling
 
 
 class Folders:
@@ -33,7 +35,9 @@ class Folders:
         caches: str,
         readable: Iterable[str],
         env: Callable[[], Mapping[str, str]],
+        ceiling: Ceiling | None = None,
     ) -> None:
+        self._ceiling, caches = ceiling, own_caches(ceiling, caches) if ceiling else caches
         self.workspace, self.spill, self.caches = workspace, spill, caches
         self.writable = (workspace, *(os.path.join(workspace, os.path.expanduser(r)) for r in writable_roots))
         self.hidden = tuple(hidden)  # Hotbed's own
@@ -94,7 +98,7 @@ class Folders:
         given = {*self._writable, *(r for r in stores.values() if _is_within_any(r, self._readable_roots))}
         # A home is not temporary, wherever it lies.
         homes = [h for h in user_homes(env) if not _is_within_any(os.path.realpath(h), self._writable)]
-        return SandboxSpec(
+        spec = SandboxSpec(
             workspace=self.workspace,
             writable=(*self.writable, *([git] if git else [])),
             temp=tuple(temp_folders(env)),
@@ -108,6 +112,7 @@ class Folders:
             readable=(*self.readable, *self._readable_roots),
             created=(*self.hidden, self.spill, self.caches),
         )
+        return confined(self._ceiling, spec) if self._ceiling else spec
 
     def _real_roots(self, roots: Iterable[str], resolver: Resolver) -> list[str]:
         """Without those that lead through a link that a command could have made."""

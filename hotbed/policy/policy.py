@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hotbed.policy.ceiling import includes
 from hotbed.policy.effects import (
     Connect,
     ConnectFromCommand,
@@ -26,11 +27,13 @@ from hotbed.policy.effects import (
 from hotbed.policy.folders import Folders
 from hotbed.policy.hosts import entry_for, is_listed, is_pre_approved, is_private_literal
 from hotbed.policy.package_caches import cache_variables
+from hotbed.policy.project import project_of
 from hotbed.policy.secret_variables import without_secret_variables
 from hotbed.protocol.jobs import JobRights
 from hotbed.protocol.network import NetworkSpec
 from hotbed.sandbox.paths import is_within
 from hotbed.sandbox.spec import SandboxSpec
+from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import MODES, TurnSettings
 from hotbed.settings.home import Home
 from hotbed.settings.host_patterns import authority
@@ -67,13 +70,15 @@ class Policy:
         readable: Iterable[str] = (),
         under_ask: bool = False,
         env: Callable[[], Mapping[str, str]] = dict,
+        ceiling: Ceiling | None = None,
     ) -> None:
         """`under_ask` says that the mode was narrowed from `ask`, which must not spare it any request.
 
-        `env` gives the caller's variables, which come later than the rest.
+        `env` gives the caller's variables, which come later than the rest. `settings` must be held to the `ceiling`.
         """
         self._env, self._passed_variables = env, settings.pass_env
         self._mode, self._under_ask = settings.permission_mode, under_ask
+        self._ceiling = ceiling
         self._approved_hosts = settings.web_fetch_approved
         self._allowed_hosts = settings.network_allow
         self._network = NetworkSpec(home.network_socket, session_id) if session_id else None
@@ -86,6 +91,7 @@ class Policy:
             env=env,
             spill=spill,
             readable=readable,
+            ceiling=ceiling,
         )
 
     @property
@@ -144,7 +150,38 @@ class Policy:
             self._mode, msgspec.json.encode(spec).decode() if spec else "", self._passed_variables
         )
 
+    def _past(self, ceiling: Ceiling, effect: Effect) -> str | None:
+        """What it would do that nobody can approve. An effect that is not named here is past any ceiling."""
+        folders = self.folders
+        if folders.real_workspace != folders.workspace:
+            return "use a workspace that has been replaced by a link"
+        match effect:
+            case ReadFile(path):
+                is_open = not (folders.is_secret(path) or any(is_within(path, f) for f in _KERNEL_FOLDERS))
+                return None if is_open else f"read {path}"
+            case WriteFile(path):
+                is_open = folders.is_writable(path) and not (
+                    folders.is_secret(path) or folders.is_protected(path)
+                )
+                return None if is_open else f"write {path}"
+            case WriteMemory():
+                is_own = not effect.everywhere and includes(ceiling, project_of(folders.workspace).root)
+                return None if is_own else "remember anything for other folders"
+            case RunCommand(unsandboxed_reason="") | StopJob() | RunMcpTool():
+                return None
+            case RunWithoutSandbox():
+                return f"run a command without a sandbox, and none is available: {effect.cause}"
+            case TypeIntoJob():
+                return None if self._has_same_rights(effect) else "type into a job that has other rights"
+            case Connect(host=host) | ConnectToPrivateAddress(address=host):
+                return _unless_listed(host, effect.port, ceiling)
+            case ConnectFromCommand():
+                return _unless_listed(effect.private_address or effect.host, effect.port, ceiling)
+        return "leave the sandbox"
+
     def _decide(self, effect: Effect) -> Verdict:
+        if self._ceiling and (past := self._past(self._ceiling, effect)):
+            return Deny(f"This turn's ceiling does not let it {past}. No approval can change that.")
         match effect:
             case ReadFile():
                 return self._read_file(effect.path)
@@ -229,12 +266,15 @@ class Policy:
                 f"The job was started in `{mode}` mode, so a turn in `{self._mode}` mode cannot type into it."
             )
         typing = f"Type {effect.text!r} into the job {effect.command!r}"
-        is_alike = replace(effect.rights, mode=self._mode) == self.job_rights(self.sandbox_spec())
+        is_alike = self._has_same_rights(effect)
         if not is_alike and self._mode == "read-only":
             return Deny("This turn is read-only, and the job has rights that its commands lack.")
         if not is_alike:
             return Ask(f"{typing}, which has other rights than this turn's commands")
         return Ask(typing) if self._mode == "ask" or self._under_ask else Allow()
+
+    def _has_same_rights(self, effect: TypeIntoJob) -> bool:
+        return replace(effect.rights, mode=self._mode) == self.job_rights(self.sandbox_spec())
 
     def _stop_job(self, effect: StopJob) -> Verdict:
         if self._mode == "read-only" and effect.rights.mode != "read-only":
@@ -292,6 +332,10 @@ def narrowed_to_read_only(profile: Profile) -> Profile:
     return replace(
         profile, settings=replace(profile.settings, permission_mode="read-only"), under_ask=under_ask
     )
+
+
+def _unless_listed(host: str, port: int, ceiling: Ceiling) -> str | None:
+    return None if is_listed(host, port, ceiling.hosts) else f"connect to {authority(host, port)}"
 
 
 def _ask_for_host(reason: str, host: str, port: int) -> Ask:

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from hotbed.content.images import IMAGE_BYTES
 from hotbed.protocol.events import RuleKind
+from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import ApprovalMode, PermissionMode
 from hotbed.settings.harnesses import HarnessName
 
@@ -27,6 +28,7 @@ class Caller(Body, kw_only=True):
     settings: dict[str, Any] = {}
     env: dict[str, str] | None = None
     mcp_servers: dict[str, dict[str, Any]] = {}  # further servers, shaped like `mcpServers` in mcp.json
+    ceiling: Ceiling | None = None  # a token that has one always brings its own
 
 
 class NewSession(Caller, kw_only=True):

@@ -28,6 +28,8 @@ class SandboxSpec(Struct, frozen=True):
     env: tuple[tuple[str, str], ...] = ()  # further variables for every process
     network: NetworkSpec | None = None  # with none, processes reach only their own listeners
     read_only: tuple[str, ...] = ()  # even inside an unprotected folder
+    closed: tuple[str, ...] = ()  # hidden, but for the writable and readable folders inside
+    shared: tuple[str, ...] = ()  # other sandboxes write there, so no link there is followed
 
     @property
     def is_read_only(self) -> bool:
@@ -50,10 +52,12 @@ def rules_for(spec: SandboxSpec) -> PathRules:
     roots, workspace = _roots(spec), os.path.realpath(spec.workspace)
     resolver = Resolver()
     rules = PathRules(dict.fromkeys(map(resolver.real, spec.hidden), Access.NONE))
+    closed = set(spec.closed) - rules.entries.keys()
+    rules.entries |= dict.fromkeys(closed, Access.NONE)
     for paths, access in ((spec.temp, Access.TEMP), (spec.writable, Access.WRITE)):
         for root in filter(os.path.exists, _resolved(paths, roots)):
             # A root inside another would be a mount of its own, across which nothing can be renamed.
-            if rules.access(root) not in (Access.NONE, access):
+            if rules.access(root) not in (Access.NONE, access) or rules.root(root) in closed:
                 rules.entries[root] = access
     if rules.access(workspace) is Access.NONE:
         rules.entries[workspace] = Access.WRITE if spec.writable else Access.READ
@@ -71,7 +75,7 @@ def rules_for(spec: SandboxSpec) -> PathRules:
 
 
 def _roots(spec: SandboxSpec) -> set[str]:
-    return {os.path.realpath(root) for root in (*spec.writable, *spec.temp, *spec.unprotected)}
+    return {os.path.realpath(root) for root in (*spec.writable, *spec.temp, *spec.unprotected, *spec.shared)}
 
 
 def _with_links(resolver: Resolver, protected: Iterable[str], hidden: Iterable[str]) -> Iterator[str]:

@@ -102,6 +102,8 @@ class DaemonSettings(Struct, frozen=True):
     session_cache_max_entries: Annotated[int, _count("Logs kept in memory", 1)] = 8
     session_cache_max_bytes: Annotated[int, _count("Bytes of them", 1)] = 134_217_728
     listen: Annotated[str, _about("Also serve on `HOST:PORT`, always behind a bearer token")] = ""
+    tls_cert: Annotated[str, _about("A PEM certificate chain. With it, `HB_LISTEN` speaks TLS")] = ""
+    tls_key: Annotated[str, _about("Its private key, unless that is in the same file")] = ""
     allowed_hosts: Annotated[tuple[str, ...], _about("Further names that TCP clients may use for it")] = ()
     ab: Annotated[str, _about("Switches to draw for each turn, as in `HB_HARNESS_IN_PROCESS=0,1`")] = ""
     session_ttl_ms: Annotated[

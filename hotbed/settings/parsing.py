@@ -26,7 +26,15 @@ def variable(name: str) -> str:
 
 
 _VARIABLES = tuple(map(variable, _ALL))
-_KNOWN_VARIABLES = {*_VARIABLES, "HB_HOME", TOKEN_VARIABLE, "HB_LINEAGE"}
+_KNOWN_VARIABLES = {
+    *_VARIABLES,
+    "HB_HOME",
+    "HB_URL",
+    "HB_CA_FILE",
+    "HB_WORKSPACE",
+    TOKEN_VARIABLE,
+    "HB_LINEAGE",
+}
 
 
 def only(names: Mapping[str, object], values: Values) -> Values:

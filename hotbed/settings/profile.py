@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from hotbed.content.redaction import redact
+from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.harnesses import AcpCommand
 from hotbed.settings.sources import McpAccess
@@ -93,6 +94,7 @@ class Profile(Struct, frozen=True):
     mcp: McpAccess | None = None
     under_ask: bool = False  # it was narrowed from `ask` mode, and must still ask for what that asks for
     asks_user: bool = False  # the agent has the `ask_user` tool
+    ceiling: Ceiling | None = None
 
     @property
     def model_label(self) -> str:

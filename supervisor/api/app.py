@@ -6,9 +6,11 @@ from aiohttp import web
 
 from hotbed.protocol import api
 from supervisor.api import openapi
+from supervisor.api.admission import Admit
 from supervisor.api.checkpoint_routes import CheckpointRoutes
 from supervisor.api.daemon_routes import DaemonRoutes
 from supervisor.api.feed_routes import FeedRoutes
+from supervisor.api.grant import GRANT, TokenGrant
 from supervisor.api.inbox_routes import InboxRoutes
 from supervisor.api.job_routes import JobRoutes
 from supervisor.api.mcp_routes import McpRoutes
@@ -18,7 +20,7 @@ from supervisor.api.route import get
 from supervisor.api.rule_routes import RuleRoutes
 from supervisor.api.session_routes import SessionRoutes
 from supervisor.api.settings_routes import SettingsRoutes
-from supervisor.api.tcp import Admit
+from supervisor.api.token_routes import TokenRoutes
 from supervisor.api.turn_routes import TurnRoutes
 from supervisor.api.worktree_routes import WorktreeRoutes
 from supervisor.doctor.examination import Doctor
@@ -38,8 +40,11 @@ def build_app(
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            admit(request)
-            return await handler(request)
+            if (token := admit(request)) is None:
+                return await handler(request)
+            request[GRANT] = TokenGrant(token, daemon)
+            with daemon.tokens.in_use(token, lambda: _hang_up(request)):
+                return await handler(request)
         except Exception as error:
             return explain(request, error)
 
@@ -56,11 +61,18 @@ def build_app(
         *InboxRoutes(daemon).table(),
         *FeedRoutes(daemon).table(),
         *WorktreeRoutes(daemon).table(),
+        *TokenRoutes(daemon).table(),
         *McpRoutes(daemon).table(),
         *ModelRoutes(daemon).table(),
         *DaemonRoutes(daemon, status, doctor, stop, restart, reload).table(),
-        get("/openapi.json", show_schema, "This document"),
+        get("/openapi.json", show_schema, "This document", scope="any"),
     ]
     app = web.Application(middlewares=[guard], client_max_size=api.BODY_LIMIT + 1)
     app.add_routes(route.definition() for route in routes)
     return app
+
+
+def _hang_up(request: web.Request) -> None:
+    """Without sending what waits for a slow reader. A token that revokes itself gets its reply."""
+    if request.transport is not None and request.method != "DELETE":
+        request.transport.abort()

@@ -17,9 +17,17 @@ class CheckpointRoutes:
 
     def table(self) -> list[Route]:
         return [
-            get(f"{SESSION}/diff", self.diff, "Show a turn's changes to files", query=DiffQuery),
-            get(f"{SESSION}/prompts", self.prompts, "List the prompts that a rewind can go to"),
-            post(f"{SESSION}/rewind", self.rewind, "Take turns back, or redo them", body=RewindSession),
+            get(
+                f"{SESSION}/diff", self.diff, "Show a turn's changes to files", scope="read", query=DiffQuery
+            ),
+            get(f"{SESSION}/prompts", self.prompts, "List the prompts that a rewind can go to", scope="read"),
+            post(
+                f"{SESSION}/rewind",
+                self.rewind,
+                "Take turns back, or redo them",
+                scope="run",
+                body=RewindSession,
+            ),
         ]
 
     async def diff(self, request: web.Request) -> TurnDiff:

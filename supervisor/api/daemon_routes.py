@@ -39,12 +39,12 @@ class DaemonRoutes:
         return [
             get("/v1/status", self.status, "Show the daemon's counters"),
             get("/v1/ttft", self.ttft, "Read stored timings", query=api.TtftQuery),
-            get("/metrics", self.metrics, "Scrape metrics", media_type="text/plain"),
+            get("/metrics", self.metrics, "Scrape metrics", scope="metrics", media_type="text/plain"),
             post("/v1/doctor", self.examine, "Check the set-up", body=Examine),
             post("/v1/reload", self.reload, "Read the config and keys again"),
             post("/v1/shutdown", self.shutdown, "Stop the daemon", body=api.Shutdown, status=202),
             post("/v1/restart", self.restart, "Restart the daemon", body=api.Shutdown, status=202),
-            get("/healthz", self.health, "Whether a turn would start at once"),
+            get("/healthz", self.health, "Whether a turn would start at once", scope="any"),
         ]
 
     async def health(self, _: web.Request) -> replies.Healthy | web.Response:

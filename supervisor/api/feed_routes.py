@@ -1,6 +1,7 @@
 """The stream of every session's events."""
 
 import contextlib
+import functools
 import os
 
 from aiohttp import web
@@ -9,6 +10,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol import api
 from hotbed.protocol.events import MODEL_OUTPUT, PAYLOAD_TYPES
 from hotbed.sandbox.paths import is_within
+from supervisor.api.grant import Grant, grant_of
 from supervisor.api.replies import read_query
 from supervisor.api.route import Route, get
 from supervisor.api.sse import KEEP_ALIVE, EventStream, number_in_id
@@ -24,11 +26,20 @@ class FeedRoutes:
         self._daemon, self._feed = daemon, daemon.feed
 
     def table(self) -> list[Route]:
-        return [get("/v1/events", self.follow, "Follow every session", query=api.FeedQuery, streams=True)]
+        return [
+            get(
+                "/v1/events",
+                self.follow,
+                "Follow every session",
+                scope="read",
+                query=api.FeedQuery,
+                streams=True,
+            )
+        ]
 
     async def follow(self, request: web.Request) -> web.StreamResponse:
         query, feed = read_query(request, api.FeedQuery), self._feed
-        wanted = _Filter(query)
+        wanted = _Filter(query, grant_of(request))
         last_id = request.headers.get("Last-Event-ID")
         after = number_in_id(last_id) if last_id else query.after
         with feed.followed():
@@ -44,7 +55,8 @@ class FeedRoutes:
 
 
 class _Filter:
-    def __init__(self, query: api.FeedQuery) -> None:
+    def __init__(self, query: api.FeedQuery, grant: Grant) -> None:
+        self._sees = functools.lru_cache(1024)(grant.sees) if grant.ceiling else None
         self._sessions = {name.lower() for name in _listed(query.session_id)}
         if query.workspace is not None and (not os.path.isabs(query.workspace) or "\0" in query.workspace):
             raise HotbedError(
@@ -62,6 +74,8 @@ class _Filter:
         if self._sessions and row.session_id.lower() not in self._sessions:
             return b""
         if self._workspace and not is_within(row.folder, self._workspace):
+            return b""
+        if self._sees and not self._sees(row.folder):
             return b""
         if self._lines is None:
             return row.frames

@@ -6,10 +6,12 @@ import msgspec
 from aiohttp import web
 
 from hotbed.protocol import api, replies
+from supervisor.api.grant import grant_of
 from supervisor.api.replies import read_query
 from supervisor.api.route import Route, get
 from supervisor.state import DaemonState
 from supervisor.store.rows import SessionRow
+from supervisor.store.session_filter import SessionFilter
 from supervisor.turns.live import LiveTurns
 from supervisor.turns.turn import LiveTurn
 
@@ -32,27 +34,45 @@ class InboxRoutes:
 
     def table(self) -> list[Route]:
         return [
-            get("/v1/approvals", self.approvals, "List the requests that wait", query=api.ApprovalsQuery),
-            get("/v1/inbox", self.inbox, "List the sessions that wait, run or have finished unseen"),
+            get(
+                "/v1/approvals",
+                self.approvals,
+                "List the requests that wait",
+                scope="read",
+                query=api.ApprovalsQuery,
+            ),
+            get(
+                "/v1/inbox",
+                self.inbox,
+                "List the sessions that wait, run or have finished unseen",
+                scope="read",
+            ),
         ]
 
     async def approvals(self, request: web.Request) -> replies.ApprovalList:
         query = read_query(request, api.ApprovalsQuery)
         await self._daemon.recovery.require()
         if query.session_id is None:
-            return replies.ApprovalList(_requests_of(self._turns))
+            return replies.ApprovalList(_requests_of(self._visible(request)))
+        await grant_of(request).require_session(query.session_id)
         session = await self._daemon.sessions.get(query.session_id)
         return replies.ApprovalList(_requests_of(self._turns.of(session)))
 
-    async def inbox(self, _: web.Request) -> replies.Inbox:
+    async def inbox(self, request: web.Request) -> replies.Inbox:
         await self._daemon.recovery.require()
-        live = (turn.session.stored.row for turn in self._turns)
-        rows = {row.session_id: row for row in (*live, *self._daemon.database.unseen_sessions(_UNSEEN_SHOWN))}
+        turns = self._visible(request)
+        live = (turn.session.stored.row for turn in turns)
+        unseen = self._daemon.database.unseen_sessions(
+            SessionFilter(folders=grant_of(request).folders()), _UNSEEN_SHOWN
+        )
+        rows = {row.session_id: row for row in (*live, *unseen)}
         summaries = (summary_of(row, self._turns) for row in rows.values())
         shown = [summary for summary in summaries if summary.state != "idle"]
-        return replies.Inbox(
-            sorted(shown, key=lambda each: _ORDER.index(each.state)), _requests_of(self._turns)
-        )
+        return replies.Inbox(sorted(shown, key=lambda each: _ORDER.index(each.state)), _requests_of(turns))
+
+    def _visible(self, request: web.Request) -> list[LiveTurn]:
+        sees = grant_of(request).sees
+        return [turn for turn in self._turns if sees(turn.session.stored.row.workspace)]
 
 
 def _requests_of(turns: Iterable[LiveTurn]) -> list[replies.WaitingRequest]:

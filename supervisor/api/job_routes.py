@@ -1,9 +1,12 @@
 """Listing the sessions' jobs, showing their output and stopping them."""
 
+import contextlib
+
 from aiohttp import web
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.jobs import JobInfo, JobList, JobOutput
+from supervisor.api.grant import grant_of
 from supervisor.api.route import Route, get, post
 from supervisor.api.session_routes import SESSION
 from supervisor.jobs.job import Job
@@ -18,14 +21,19 @@ class JobRoutes:
 
     def table(self) -> list[Route]:
         return [
-            get(f"{SESSION}/jobs", self.of_session, "List a session's jobs"),
-            get(f"{_JOB}/output", self.output, "Show the end of a job's output"),
-            post(f"{_JOB}/stop", self.stop, "Stop a job"),
-            get("/v1/jobs", self.all, "List every session's jobs"),
+            get(f"{SESSION}/jobs", self.of_session, "List a session's jobs", scope="read"),
+            get(f"{_JOB}/output", self.output, "Show the end of a job's output", scope="read"),
+            post(f"{_JOB}/stop", self.stop, "Stop a job", scope="run"),
+            get("/v1/jobs", self.all, "List every session's jobs", scope="read"),
         ]
 
-    async def all(self, _: web.Request) -> JobList:
-        return JobList([await job.describe() for job in self._jobs.all()])
+    async def all(self, request: web.Request) -> JobList:
+        grant, shown = grant_of(request), []
+        for job in self._jobs.all():
+            with contextlib.suppress(HotbedError):
+                await grant.require_session(job.info.session_id)
+                shown.append(await job.describe())
+        return JobList(shown)
 
     async def of_session(self, request: web.Request) -> JobList:
         session = await self._sessions.get(request.match_info["session_id"])

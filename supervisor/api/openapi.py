@@ -43,7 +43,11 @@ def document(routes: Sequence[Route]) -> Schema:
         "openapi": "3.1.0",
         "info": {"title": "Hotbed", "version": hotbed.__version__, "description": _ABOUT},
         "paths": paths,
-        "components": {"schemas": {name: schema for name, schema in schemas.items() if name not in queries}},
+        "security": [{}, {"token": []}],  # none on the Unix socket
+        "components": {
+            "schemas": {name: schema for name, schema in schemas.items() if name not in queries},
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
     }
 
 
@@ -73,6 +77,9 @@ def _operation(route: Route, schemas: dict[str, Schema]) -> Schema:
     operation: Schema = {
         "operationId": "_".join(re.findall(r"\w+", route.summary.lower().replace("'", ""))),
         "summary": route.summary,
+        "description": f"A token needs the scope `{route.scope}`."
+        if route.scope != "any"
+        else "Any token may.",
         "parameters": list(_parameters(route, schemas)),
         "responses": _responses(route),
     }

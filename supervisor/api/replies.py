@@ -15,6 +15,8 @@ from hotbed.processes.descriptors import out_of_descriptors
 from hotbed.processes.programs import build_id
 from hotbed.protocol.api import BODY_LIMIT, SESSION_ID_RULE
 from hotbed.protocol.replies import ErrorDetail, ErrorReply
+from supervisor.access.allowed import hold_request
+from supervisor.api.grant import grant_of
 from supervisor.store.errors import is_out_of_space, storage_failure
 
 log = structlog.get_logger()
@@ -29,6 +31,8 @@ _STATUS = {
     "request_not_found": 404,
     "rule_not_found": 404,
     "job_not_found": 404,
+    "token_not_found": 404,
+    "token_exists": 409,
     "session_exists": 409,
     "session_busy": 409,
     "session_damaged": 409,
@@ -88,6 +92,13 @@ def explain(request: web.BaseRequest, error: Exception) -> web.Response:
 
 
 async def read_body(request: web.Request, declared: type[B]) -> B:
+    body = _decoded(await _read_content(request), declared)
+    if ceiling := grant_of(request).ceiling:
+        hold_request(ceiling, body)
+    return body
+
+
+async def _read_content(request: web.Request) -> bytes:
     too_large = (request.content_length or 0) > BODY_LIMIT
     try:
         body = b"" if too_large else await request.read()
@@ -97,6 +108,10 @@ async def read_body(request: web.Request, declared: type[B]) -> B:
         raise HotbedError("bad_request", "The body is not encoded as its headers say.") from None
     if too_large or len(body) > BODY_LIMIT:
         raise HotbedError("too_large", f"The request is over the limit of {BODY_LIMIT} bytes.")
+    return body
+
+
+def _decoded(body: bytes, declared: type[B]) -> B:
     with contextlib.suppress(ValueError, RecursionError):  # the slower way mends text, or says what is wrong
         return msgspec.json.decode(body, type=declared)
     try:

@@ -4,11 +4,14 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import get_args
+from typing import Literal, get_args
 
 from aiohttp import web
 from msgspec import Struct
 
+from hotbed.errors import HotbedError
+from hotbed.protocol.access import Scope
+from supervisor.api.grant import GRANT, Grant
 from supervisor.api.replies import reply
 
 
@@ -21,6 +24,7 @@ class Route:
     handler: Callable[[web.Request], Awaitable[Struct | web.StreamResponse]]
     summary: str
     _: KW_ONLY
+    scope: Scope | Literal["any"] = "admin"  # that a token needs. Lists must filter by `grant_of(request)`
     body: type[Struct] | None = None
     query: type[Struct] | None = None
     status: int = 200  # of a success
@@ -38,7 +42,17 @@ class Route:
             return web.get(self.path, self._serve, allow_head=not self.streams)
         return web.route(self.method, self.path, self._serve)
 
+    async def _authorize(self, grant: Grant, request: web.Request) -> None:
+        if self.scope != "any" and not grant.has(self.scope):
+            raise HotbedError(
+                "forbidden", f"This token lacks the scope `{self.scope}`, which this route needs."
+            )
+        if "session_id" in request.match_info:
+            await grant.require_session(request.match_info["session_id"], to_change=self.scope == "run")
+
     async def _serve(self, request: web.Request) -> web.StreamResponse:
+        if grant := request.get(GRANT):
+            await self._authorize(grant, request)
         result = await self.handler(request)
         return reply(result, self.status) if isinstance(result, Struct) else result
 

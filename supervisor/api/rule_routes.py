@@ -9,6 +9,7 @@ from hotbed.errors import HotbedError
 from hotbed.policy.rules import checked_rule
 from hotbed.protocol import api, replies
 from hotbed.protocol.events import Rule
+from supervisor.api.grant import Grant
 from supervisor.api.replies import read_body, read_query
 from supervisor.api.route import Route, delete, get, post
 from supervisor.api.session_routes import existing_folder
@@ -36,7 +37,11 @@ async def remember(
 
 
 async def answer_alike(
-    daemon: DaemonState, session: LiveSession, stored: list[replies.StoredRule], decision: api.Decision
+    daemon: DaemonState,
+    grant: Grant,
+    session: LiveSession,
+    stored: list[replies.StoredRule],
+    decision: api.Decision,
 ) -> None:
     """Calls made together wait together. Those that offer only the rules just stored get the same answer."""
     rules = {Rule(each.kind, each.value, each.exact) for each in stored}
@@ -44,6 +49,7 @@ async def answer_alike(
         for request_id, waiting in list(turn.approvals.pending.items()):
             if waiting.request.rules and rules.issuperset(waiting.request.rules):
                 with contextlib.suppress(HotbedError):  # someone else has answered it, or still can
+                    grant.require_turn(turn)
                     await daemon.turns.answer(session, request_id, decision)
 
 

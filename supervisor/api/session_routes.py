@@ -12,12 +12,14 @@ from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
 from hotbed.protocol import api, replies
 from hotbed.protocol.records import SessionSettings
+from supervisor.api.grant import grant_of
 from supervisor.api.inbox_routes import summary_of
 from supervisor.api.replies import read_body, read_query
 from supervisor.api.route import Route, delete, get, patch, post
 from supervisor.sessions.session import LiveSession
 from supervisor.state import DaemonState
 from supervisor.store.rows import StoredState
+from supervisor.store.session_filter import SessionFilter
 from supervisor.turns.turn import LiveTurn
 
 SESSION = "/v1/sessions/{session_id}"
@@ -41,15 +43,27 @@ class SessionRoutes:
 
     def table(self) -> list[Route]:
         return [
-            post(f"{SESSION}/prewarm", self.prewarm, "Prime a runner", body=api.Caller, status=202),
-            post(f"{SESSION}/fork", self.fork, "Fork a session", body=api.ForkSession, status=201),
+            post(
+                f"{SESSION}/prewarm", self.prewarm, "Prime a runner", scope="run", body=api.Caller, status=202
+            ),
+            post(
+                f"{SESSION}/fork", self.fork, "Fork a session", scope="run", body=api.ForkSession, status=201
+            ),
             post(f"{SESSION}/verify", self.verify, "Check or repair a log", body=api.VerifySession),
-            get(f"{SESSION}/history", self.history, "Read a session's messages", query=api.HistoryQuery),
-            get(SESSION, self.show, "Show a session"),
-            patch(SESSION, self.change, "Change what a session keeps", body=api.ChangeSession),
-            delete(SESSION, self.remove, "Remove a session"),
-            post("/v1/sessions", self.create, "Create a session", body=api.NewSession, status=201),
-            get("/v1/sessions", self.page, "List or search sessions", query=api.SessionsQuery),
+            get(
+                f"{SESSION}/history",
+                self.history,
+                "Read a session's messages",
+                scope="read",
+                query=api.HistoryQuery,
+            ),
+            get(SESSION, self.show, "Show a session", scope="read"),
+            patch(SESSION, self.change, "Change what a session keeps", scope="run", body=api.ChangeSession),
+            delete(SESSION, self.remove, "Remove a session", scope="run"),
+            post(
+                "/v1/sessions", self.create, "Create a session", scope="run", body=api.NewSession, status=201
+            ),
+            get("/v1/sessions", self.page, "List or search sessions", scope="read", query=api.SessionsQuery),
             post("/v1/trust", self.trust, "Trust a folder's config", body=api.TrustFolder),
         ]
 
@@ -75,13 +89,14 @@ class SessionRoutes:
 
     async def page(self, request: web.Request) -> replies.SessionPage:
         query = read_query(request, api.SessionsQuery)
+        chosen = SessionFilter(query.workspace, grant_of(request).folders())
         if query.q.strip():
-            found, cursor = await self._sessions.found(query.q, query.workspace, query.cursor, query.limit)
+            found, cursor = await self._sessions.found(query.q, chosen, query.cursor, query.limit)
             matches = [
                 msgspec.structs.replace(summary_of(row, self._turns), snippet=text) for row, text in found
             ]
             return replies.SessionPage(matches, cursor)
-        rows, cursor = self._sessions.page(query.workspace, query.cursor, query.limit)
+        rows, cursor = self._sessions.page(chosen, query.cursor, query.limit)
         return replies.SessionPage([summary_of(row, self._turns) for row in rows], cursor)
 
     async def show(self, request: web.Request) -> replies.SessionDetail:
@@ -91,7 +106,8 @@ class SessionRoutes:
     async def history(self, request: web.Request) -> replies.HistoryPage:
         query, session = read_query(request, api.HistoryQuery), await self._session(request)
         page = await self._sessions.history(session, query)
-        await session.mark_seen()
+        if grant_of(request).has("run"):
+            await session.mark_seen()
         return page
 
     async def fork(self, request: web.Request) -> replies.SessionDetail:

@@ -6,6 +6,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.effective_settings import EffectiveSettings, ShowSettings
 from hotbed.protocol.replies import ErrorDetail
 from hotbed.settings.declared import TurnSettings, narrowed
+from supervisor.api.grant import grant_of
 from supervisor.api.replies import read_body
 from supervisor.api.route import Route, post
 from supervisor.api.session_routes import existing_folder
@@ -19,10 +20,12 @@ class SettingsRoutes:
         self._profiles, self._sessions = daemon.profiles, daemon.sessions
 
     def table(self) -> list[Route]:
-        return [post("/v1/settings", self.show, "Show what a turn would get", body=ShowSettings)]
+        return [post("/v1/settings", self.show, "Show what a turn would get", scope="run", body=ShowSettings)]
 
     async def show(self, request: web.Request) -> EffectiveSettings:
         body = await read_body(request, ShowSettings)
+        if body.session_id:
+            await grant_of(request).require_session(body.session_id)
         session = await self._sessions.get(body.session_id) if body.session_id else None
         workspace = session.stored.row.workspace if session else existing_folder(body.workspace or "")
         try:

@@ -8,6 +8,7 @@ from typing import Self
 from aiohttp import web
 
 from hotbed.errors import HotbedError
+from supervisor.api.grant import grant_of
 
 KEEP_ALIVE = b": keep-alive\n\n"
 # The last tells nginx to pass each event on at once.
@@ -31,6 +32,7 @@ class EventStream:
         keep_alive: Callable[[], bytes] = lambda: KEEP_ALIVE,
     ) -> None:
         self.response = web.StreamResponse(headers={**_HEADERS, **headers})
+        self.only_reads = not grant_of(request).has("run")  # so it answers nothing, and marks nothing as seen
         self.write = self.response.write
         self._request, self._every_s, self._keep_alive = request, keep_alive_ms / 1000, keep_alive
         self._beat: asyncio.TimerHandle | asyncio.Task[None] | None = None

@@ -9,7 +9,7 @@ from supervisor.api.sse import EventStream, number_in_id
 from supervisor.sessions.feed import EncodedEvent, framed
 from supervisor.sessions.session import LiveSession
 from supervisor.store.rows import TurnRow
-from supervisor.turns.replay import follow_closed
+from supervisor.turns.replay import follow, follow_closed
 from supervisor.turns.turn import LiveTurn
 
 
@@ -37,8 +37,12 @@ async def send_turn(
     if isinstance(turn, TurnRow):
         async for batch in follow_closed(session.stored, turn, after):
             await stream.write(frames(batch))
-        if not turn.aside:
+        if not (turn.aside or stream.only_reads):
             await session.mark_seen()
+        return
+    if stream.only_reads:
+        async for batch in follow(turn.writer.journal.path, turn.row, turn.writer.feed, after):
+            await stream.write(frames(batch))
         return
     timing = turn.timing
     awaits_output = not timing.first_output

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from aiohttp import web
 
@@ -15,7 +15,6 @@ from hotbed.settings.declared import TOKEN_VARIABLE, DaemonSettings
 from hotbed.settings.home import Home
 from hotbed.settings.keys import read_private, write_private
 
-Admit = Callable[[web.BaseRequest], None]  # raises HotbedError
 _VALID_TOKEN = re.compile(r"[!-~]{16,1024}")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]*)?")
 
@@ -42,14 +41,8 @@ class TcpCheck:
     def use_settings(self, settings: DaemonSettings) -> None:
         self._settings = settings
 
-    def beside(self, on_unix_socket: Admit) -> Admit:
-        """A request that is not known to have come over the Unix socket needs the token."""
-
-        def admit(request: web.BaseRequest) -> None:
-            is_unix = getattr(request.get_extra_info("socket"), "family", None) == socket.AF_UNIX
-            (on_unix_socket if is_unix else self)(request)
-
-        return admit
+    def is_own_token(self, offered: str) -> bool:
+        return hmac.compare_digest(offered.encode(errors="replace"), self.token.encode()) and bool(offered)
 
     def __call__(self, request: web.BaseRequest) -> None:
         if "Origin" in request.headers:
@@ -59,10 +52,6 @@ class TcpCheck:
         if not self._knows_host(request.headers.get("Host", "").lower()):
             problem = "The Host header does not name this server. HB_ALLOWED_HOSTS lists further names."
             raise HotbedError("forbidden", problem)
-        scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
-        matches = hmac.compare_digest(offered.strip().encode(errors="replace"), self.token.encode())
-        if not (self.token and matches and scheme.lower() == "bearer"):
-            raise HotbedError("unauthorized", "Send the daemon's token as `Authorization: Bearer TOKEN`.")
 
     def _knows_host(self, header: str) -> bool:
         """A page can point its own name at this address, but cannot make that name an IP address."""

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from hotbed.content.text import well_formed
 from hotbed.protocol import api, replies
+from supervisor.api.grant import grant_of
 from supervisor.api.replies import read_body, read_query
 from supervisor.api.route import Route, get, post
 from supervisor.api.rule_routes import answer_alike, remember
@@ -26,8 +27,8 @@ class TurnRoutes:
         self._daemon, self._turns, self._intake = daemon, daemon.turns, daemon.intake
 
     def table(self) -> list[Route]:
-        submit = partial(post, status=202, streams=True)
-        follow = partial(get, query=api.EventsQuery, streams=True)
+        submit = partial(post, scope="run", status=202, streams=True)
+        follow = partial(get, scope="read", query=api.EventsQuery, streams=True)
         return [
             submit(f"{SESSION}/turns", self.submit, "Submit a turn", body=api.NewTurn),
             submit(f"{SESSION}/steer", self.steer, "Steer a turn", body=api.NewTurn),
@@ -40,11 +41,12 @@ class TurnRoutes:
                 "Bring a turn's keys again",
                 body=api.Credentials,
             ),
-            post(f"{SESSION}/cancel", self.cancel, "Cancel a turn", body=api.CancelTurn),
+            post(f"{SESSION}/cancel", self.cancel, "Cancel a turn", scope="run", body=api.CancelTurn),
             post(
                 f"{SESSION}/permissions/{{request_id}}",
                 self.decide,
                 "Allow or deny a call",
+                scope="run",
                 body=api.Decision,
             ),
         ]
@@ -86,12 +88,13 @@ class TurnRoutes:
     async def decide(self, request: web.Request) -> replies.DecisionRecorded:
         body = await read_body(request, api.Decision)
         session, request_id = await self._session(request), request.match_info["request_id"]
+        grant_of(request).require_turn(self._turns.asking(session, request_id))
         recorded = replies.DecisionRecorded(request_id, body.allow)
         if body.remember:  # first, so that the turn's next call finds the rules
             recorded.remembered = await remember(self._daemon, session, request_id, body)
         await self._turns.answer(session, request_id, body)
         if recorded.remembered:
-            await answer_alike(self._daemon, session, recorded.remembered, body)
+            await answer_alike(self._daemon, grant_of(request), session, recorded.remembered, body)
         return recorded
 
     async def turn_events(self, request: web.Request) -> web.StreamResponse:

@@ -8,6 +8,8 @@ from aiohttp import web
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import SESSION_ID, SESSION_ID_RULE
 from hotbed.protocol.worktrees import WorktreeClosed, WorktreeList
+from supervisor.access.allowed import require_repository
+from supervisor.api.grant import grant_of
 from supervisor.api.route import Route, delete, get, post
 from supervisor.api.session_routes import SESSION
 from supervisor.state import DaemonState
@@ -19,19 +21,33 @@ class WorktreeRoutes:
 
     def table(self) -> list[Route]:
         return [
-            post(f"{SESSION}/worktree/merge", self.merge, "Merge a session's worktree, and remove it"),
-            delete(f"{SESSION}/worktree", self.discard, "Remove a session's worktree with its work"),
-            get("/v1/worktrees", self.all, "List the sessions' worktrees"),
+            post(
+                f"{SESSION}/worktree/merge",
+                self.merge,
+                "Merge a session's worktree, and remove it",
+                scope="run",
+            ),
+            delete(
+                f"{SESSION}/worktree", self.discard, "Remove a session's worktree with its work", scope="run"
+            ),
+            get("/v1/worktrees", self.all, "List the sessions' worktrees", scope="read"),
         ]
 
-    async def all(self, _: web.Request) -> WorktreeList:
-        return WorktreeList(self._control.worktrees.all())
+    async def all(self, request: web.Request) -> WorktreeList:
+        sees = grant_of(request).sees
+        return WorktreeList([each for each in self._control.worktrees.all() if sees(each.workspace)])
 
     async def merge(self, request: web.Request) -> WorktreeClosed:
-        return await asyncio.shield(self._control.close(_session_id(request), merge=True))
+        return await self._close(request, merge=True)
 
     async def discard(self, request: web.Request) -> WorktreeClosed:
-        return await asyncio.shield(self._control.close(_session_id(request), merge=False))
+        return await self._close(request, merge=False)
+
+    async def _close(self, request: web.Request, *, merge: bool) -> WorktreeClosed:
+        session_id, ceiling = _session_id(request), grant_of(request).ceiling
+        if ceiling and (worktree := self._control.worktrees.of(session_id)):
+            require_repository(ceiling, worktree.original_workspace)
+        return await asyncio.shield(self._control.close(session_id, merge=merge))
 
 
 def _session_id(request: web.Request) -> str:

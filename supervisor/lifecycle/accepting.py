@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import socket
+import ssl
 import time
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
@@ -17,6 +18,7 @@ from hotbed.processes.descriptors import out_of_descriptors
 log = structlog.get_logger()
 _BACKLOG = 4096
 _REQUEST_WAIT_S = 0.02
+_HANDSHAKE_S = 5.0  # which a shutdown waits for
 _WARN_EVERY_S = 10.0
 
 
@@ -36,7 +38,13 @@ def _refusal(error: HotbedError, status: HTTPStatus) -> bytes:
 
 
 class Acceptor:
-    def __init__(self, listener: socket.socket, new_protocol: Callable[[], asyncio.Protocol]) -> None:
+    def __init__(
+        self,
+        listener: socket.socket,
+        new_protocol: Callable[[], asyncio.Protocol],
+        tls: ssl.SSLContext | None,
+    ) -> None:
+        self._tls, self._handshake_s = tls, _HANDSHAKE_S if tls else None
         self._listener, self._new_protocol = listener, new_protocol
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -84,7 +92,9 @@ class Acceptor:
 
     async def _serve(self, connection: socket.socket) -> None:
         try:
-            await self._loop.connect_accepted_socket(self._new_protocol, connection)
+            await self._loop.connect_accepted_socket(
+                self._new_protocol, connection, ssl=self._tls, ssl_handshake_timeout=self._handshake_s
+            )
         except OSError:
             connection.close()
 

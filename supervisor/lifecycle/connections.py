@@ -65,7 +65,7 @@ class Connections:
                         elif transport in self._busy:
                             transport.resume_reading()  # the request may have a body
                         elif self._is_done_with(transport, passes_on):
-                            if passes_on and not transport.get_extra_info("ssl_object"):
+                            if passes_on and not _is_tls(transport):
                                 with contextlib.suppress(OSError):
                                     kept.append(os.dup(transport.get_extra_info("socket").fileno()))
                             transport.close()
@@ -75,7 +75,8 @@ class Connections:
 
     async def _on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
         if (transport := request.transport) is not None:
-            self._answered.add(transport)
+            if not _is_tls(transport):  # uvloop's cannot be referred to weakly
+                self._answered.add(transport)
             if transport in self._busy:
                 self._busy[transport] = asyncio.current_task(), response
         if self._is_stopping():
@@ -95,7 +96,8 @@ class Connections:
 
     def _is_done_with(self, transport: asyncio.Transport, passes_on: bool) -> bool:
         """For one that is in no handler. What was read just before this shows by the next look."""
-        if not passes_on and (transport not in self._answered or _has_input(transport)):
+        is_new = not (transport in self._answered or _is_tls(transport))
+        if not passes_on and (is_new or _has_input(transport)):
             self._quiet.discard(transport)
             transport.resume_reading()
             return False
@@ -109,6 +111,10 @@ class Connections:
 def _open_transports(server: web.Server) -> list[asyncio.Transport]:
     transports = (connection.transport for connection in server.connections)
     return [transport for transport in transports if transport is not None and not transport.is_closing()]
+
+
+def _is_tls(transport: asyncio.Transport) -> bool:
+    return transport.get_extra_info("ssl_object") is not None
 
 
 def _has_input(transport: asyncio.Transport) -> bool:

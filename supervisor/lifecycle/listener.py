@@ -10,6 +10,7 @@ from aiohttp import web
 
 from hotbed.errors import HotbedError
 from hotbed.settings.home import Home
+from supervisor.api.admission import Admission
 from supervisor.api.peers import PeerCheck
 from supervisor.api.tcp import TcpCheck
 from supervisor.lifecycle.accepting import Acceptor
@@ -18,6 +19,7 @@ from supervisor.lifecycle.inheritance import Descriptors, Role, in_memory, take_
 from supervisor.lifecycle.notify import Notifier
 from supervisor.lifecycle.reloading import Reloader
 from supervisor.lifecycle.sockets import Sockets
+from supervisor.lifecycle.tls import Certificate
 from supervisor.state import DaemonState
 from supervisor.turns.earlier_caller import InheritedCaller
 from supervisor.turns.process_limit import process_limit_problem
@@ -31,8 +33,9 @@ class Listener:
         self._daemon, self._sockets, self._notifier = daemon, sockets, notifier
         tcp = TcpCheck(daemon.settings, sockets.tcp) if sockets.tcp else None
         peers = PeerCheck(daemon.pool, daemon.jobs)
-        self.admit = tcp.beside(peers) if tcp else peers
-        self._reloader = Reloader(home, daemon, tcp, notifier)
+        self.admit = Admission(peers, tcp, daemon.tokens)
+        self._certificate = Certificate(daemon.settings)
+        self._reloader = Reloader(home, daemon, tcp, self._certificate, notifier)
         self.reload = self._reloader.reload
         self._connections = Connections(lambda: daemon.queue.stopped)
         self._inherit_callers()
@@ -44,7 +47,10 @@ class Listener:
         self._server = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
         await self._server.setup()
         assert self._server.server is not None
-        self._acceptors = [Acceptor(listener, self._server.server) for listener in self._sockets.open()]
+        self._acceptors = [
+            Acceptor(listener, self._server.server, self._certificate.context_for(listener))
+            for listener in self._sockets.open()
+        ]
         for connection in take_sockets(Role.CONNECTION):
             self._acceptors[0].adopt(connection)
         for host, port, *_ in (sock.getsockname() for sock in self._sockets.tcp):

@@ -12,6 +12,7 @@ from hotbed.settings.keys import read_keys
 from supervisor.api.tcp import TcpCheck, load_token
 from supervisor.lifecycle.notify import Notifier
 from supervisor.lifecycle.sockets import split_address
+from supervisor.lifecycle.tls import Certificate
 from supervisor.profiles.files import startup_settings
 from supervisor.state import DaemonState
 
@@ -28,15 +29,23 @@ _LIVE = (
 
 
 class Reloader:
-    def __init__(self, home: Home, daemon: DaemonState, tcp: TcpCheck | None, notifier: Notifier) -> None:
+    def __init__(
+        self,
+        home: Home,
+        daemon: DaemonState,
+        tcp: TcpCheck | None,
+        certificate: Certificate,
+        notifier: Notifier,
+    ) -> None:
         self._home, self._daemon = home, daemon
-        self._tcp, self._notifier = tcp, notifier
+        self._tcp, self._certificate, self._notifier = tcp, certificate, notifier
         self._at_start = startup_settings(home)[0]  # as written, before any path was made absolute
 
     def load_keys(self) -> None:
         """Raises HotbedError or OSError, and then has changed nothing."""
         keys = read_keys(self._home)
         if self._tcp:
+            self._certificate.load()
             self._tcp.token = keys[TOKEN_VARIABLE] = load_token(self._home, keys | dict(os.environ))
         self._daemon.profiles.use_keys(keys)
 

@@ -42,11 +42,11 @@ class Resolved(Struct):
     def holds_for(self, caller: Caller, revision: int, kept: SessionSettings) -> bool:
         asked = caller.settings, caller.env, caller.mcp_servers, revision, kept
         made_from = self.settings, self.env, self.mcp_servers, self.revision, self.kept
-        return asked == made_from and not self.inputs.changed()
+        return asked == made_from and caller.ceiling == self.profile.ceiling and not self.inputs.changed()
 
     def fill_in(self, caller: Caller) -> None:
         """A steer or a prewarm that brings no environment or settings goes on with these."""
-        if caller.env is None and not caller.settings:
+        if caller.env is None and not caller.settings and caller.ceiling == self.profile.ceiling:
             caller.env, caller.settings = self.env, self.settings
             caller.mcp_servers = caller.mcp_servers or self.mcp_servers
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from hotbed.policy.ceiling import held_to
 from hotbed.policy.project import project_of
 from hotbed.protocol.api import Caller
 from hotbed.protocol.models import ListModels, UsableModels
@@ -27,6 +28,7 @@ from supervisor.mcp.sidecar import Sidecar
 from supervisor.model_servers.cache import ServerCache
 from supervisor.model_servers.sources import ModelSources
 from supervisor.processes.children import Children
+from supervisor.profiles.ceilings import hooks_under, require_usable, servers_under
 from supervisor.profiles.environment import Environments
 from supervisor.profiles.exposure import limited_to
 from supervisor.profiles.files import Files, read_files
@@ -193,7 +195,8 @@ class Profiles:
         env = self._environments.for_caller(caller.env or {}, files.config).variables
         requested = parsing.from_keys(caller.settings, "the request")
         values = files.config.values | parsing.from_environment(env) | requested
-        return TurnSettings(**parsing.only(parsing.TURN, values)), env
+        settings = TurnSettings(**parsing.only(parsing.TURN, values))
+        return held_to(caller.ceiling, settings) if caller.ceiling else settings, env
 
     async def _resolve_new(self, session: StoredSession, caller: Caller) -> Resolved:
         """One new session is mostly like the one before, and then gets the same."""
@@ -232,6 +235,9 @@ class Profiles:
         if session.row.turns:
             settings, not_exposed = limited_to(kept.exposure, settings, requested)
             warnings += not_exposed
+        if caller.ceiling:  # last, so that it holds whoever has set what
+            require_usable(caller.ceiling, workspace)
+            settings = held_to(caller.ceiling, settings)
         chosen = requested | parsing.from_environment(given)
 
         secrets = env.secrets | concealable(declared_secrets(settings.harness, config))
@@ -259,6 +265,8 @@ class Profiles:
         profile = structs.replace(
             profile,
             trusted=files.trusted,
+            ceiling=caller.ceiling,
+            hooks=hooks_under(caller.ceiling, profile.hooks),
             # The first turn decides, since a change of tools would cost the provider's cache.
             asks_user=kept.asks_user or (settings.approvals == "wait" and not session.row.turns),
             secrets=tuple(sorted(secrets | concealable(mcp.secrets()))),
@@ -292,7 +300,7 @@ class Profiles:
         configured = configure(files.mcp, caller.mcp_servers, place, env, settings)
         logs.conceal(concealable(configured.secrets()))
         self._sidecar.reconcile(configured)
-        return configured
+        return servers_under(caller.ceiling, configured)
 
     def _daemon_wide_differences(self, values: parsing.Values) -> list[str]:
         return [

@@ -66,7 +66,7 @@ class Pool:
         self.starts, self.misses = Counter[str](), Counter[str]()
         self._primed: OrderedDict[str, list[Standby]] = OrderedDict()  # a session has one for each arm
         self._postponed: deque[LiveSession] = deque()
-        self._prompts = LruCache[tuple[str, bool], WorkspacePrompt](_PROMPTS_KEPT, _PROMPTS_KEPT_BYTES)
+        self._prompts = LruCache[object, WorkspacePrompt](_PROMPTS_KEPT, _PROMPTS_KEPT_BYTES)
 
     def start(self) -> None:
         self._blank_pool.start()
@@ -221,11 +221,13 @@ class Pool:
             session.id, workspace, home.state, home.config, profile, env, relay.path, relay.token
         )
         return PrimeRunner(
-            config, session.stored.live_range(), self._prompts.get((workspace, profile.trusted))
+            config,
+            session.stored.live_range(),
+            self._prompts.get((workspace, profile.ceiling, profile.trusted)),
         )
 
     def keep_prompt(self, session: LiveSession, profile: Profile, prompt: WorkspacePrompt) -> None:
-        key = (session.stored.row.workspace, profile.trusted)
+        key = (session.stored.row.workspace, profile.ceiling, profile.trusted)
         self._prompts.put(key, prompt, len(msgspec.json.encode(prompt)))
 
     def status(self) -> PoolStatus:

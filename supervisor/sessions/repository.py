@@ -32,6 +32,7 @@ from supervisor.store.fork import copy_session
 from supervisor.store.history import read_page
 from supervisor.store.rows import SessionRow, TurnRow
 from supervisor.store.session import StoredSession
+from supervisor.store.session_filter import SessionFilter
 
 _KEPT_OPEN, _KEPT_OPEN_BYTES = 256, 16 << 20
 _CATCH_UP_BATCH = 200
@@ -40,6 +41,12 @@ _END_OF_TIME = "~"  # sorts after every timestamp
 
 def new_id() -> str:
     return os.urandom(8).hex()
+
+
+def no_such_session(session_id: str) -> HotbedError:
+    return HotbedError(
+        "session_not_found", f"There is no session {session_id!r}. See `hotbed sessions list`."
+    )
 
 
 class Sessions:
@@ -59,21 +66,19 @@ class Sessions:
             await self._catch_up([session_id], {})
         if session := self._find(session_id):
             return session
-        raise HotbedError(
-            "session_not_found", f"There is no session {session_id!r}. See `hotbed sessions list`."
-        )
+        raise no_such_session(session_id)
 
     def page(
-        self, workspace: str | None, cursor: str | None, limit: int
+        self, chosen: SessionFilter, cursor: str | None, limit: int
     ) -> tuple[list[SessionRow], str | None]:
         """Most recently updated first, with the cursor of the next page."""
         updated_at, _, session_id = (cursor or _END_OF_TIME).partition("/")
-        rows = self._database.sessions(workspace, (updated_at, session_id), limit + 1)
+        rows = self._database.sessions(chosen, (updated_at, session_id), limit + 1)
         page = rows[:limit]
         return page, f"{page[-1].updated_at}/{page[-1].session_id}" if len(rows) > limit else None
 
     async def found(
-        self, words: str, workspace: str | None, cursor: str | None, limit: int
+        self, words: str, chosen: SessionFilter, cursor: str | None, limit: int
     ) -> tuple[list[tuple[SessionRow, str]], str | None]:
         """The sessions in which those words were said, each with a snippet, and the cursor of the next page."""
         if not re.fullmatch(r"[0-9]{0,9}", cursor or ""):
@@ -81,7 +86,7 @@ class Sessions:
         for session in list(self._open.values()):
             self.search.note(session)
         skip = int(cursor or 0)
-        matches = await self.search.find(words, workspace, skip, limit + 1)
+        matches = await self.search.find(words, chosen, skip, limit + 1)
         rows = self._database.sessions_named([match.session_id for match in matches])
         page = [(rows[name], snippet) for name, snippet in matches[:limit] if name in rows]
         return page, str(skip + limit) if len(matches) > limit else None

@@ -15,6 +15,7 @@ from supervisor.sessions.session import LiveSession
 from supervisor.store.database import Database
 from supervisor.store.errors import is_damaged, storage_failure
 from supervisor.store.search_index import Match, SearchIndex, discard_index
+from supervisor.store.session_filter import SessionFilter
 
 T = TypeVar("T")
 _DELAY_S = 5.0
@@ -49,14 +50,14 @@ class SessionSearch:
             with contextlib.suppress(HotbedError):
                 await self._use(lambda index: index.update([session_id]))
 
-    async def find(self, text: str, workspace: str | None, skip: int, limit: int) -> list[Match]:
+    async def find(self, text: str, chosen: SessionFilter, skip: int, limit: int) -> list[Match]:
         """Raises HotbedError."""
         terms = [term for term in dict.fromkeys(text.split()) if has_words(term)]
         if len(terms) > _MOST_TERMS:
             raise HotbedError("bad_request", f"A search takes at most {_MOST_TERMS} words.")
         if not terms:
             return []
-        among = self._database.session_ids_in(workspace) if workspace else None
+        among = self._database.session_ids_in(chosen) if chosen != SessionFilter() else None
         while True:  # again only if the index turns out to be damaged
             if self._stale or self._updating.locked() or not self._compared:
                 await asyncio.shield(self._update(compare=True))

@@ -16,6 +16,7 @@ from supervisor.store.errors import DISK_FULL, is_full, is_out_of_space
 from supervisor.store.group_commit import GroupCommit
 from supervisor.store.migrations import VERSION, migrate, readable_version
 from supervisor.store.rows import PostTurnRow, RuleRow, SessionRow, StoredState, TurnRow
+from supervisor.store.session_filter import SessionFilter
 from supervisor.store.tombstones import Tombstones
 
 _REMOVED = "removed"  # the mark on a session's tombstone
@@ -78,6 +79,15 @@ def save_rule(row: RuleRow) -> Statement:
 
 def delete_rule(rule_id: str) -> Statement:
     return "DELETE FROM rules WHERE rule_id = ?", (rule_id,)
+
+
+def save_token(name: str, digest: str, info: bytes) -> Statement:
+    """Does nothing if the name is taken."""
+    return "INSERT OR IGNORE INTO tokens (name, digest, info) VALUES (?, ?, ?)", (name, digest, info)
+
+
+def delete_token(name: str) -> Statement:
+    return "DELETE FROM tokens WHERE name = ?", (name,)
 
 
 def save_trust(workspace: str, project_folder: str, digest: str) -> Statement:
@@ -221,9 +231,11 @@ class Database:
         """Least recently used first."""
         return dict(self._reader.execute("SELECT session_id, end_offset FROM sessions ORDER BY updated_at"))
 
-    def session_ids_in(self, workspace: str) -> set[str]:
-        query = "SELECT session_id FROM sessions WHERE workspace = ?"
-        return {row[0] for row in self._reader.execute(query, (workspace,))}
+    def session_ids_in(self, chosen: SessionFilter) -> set[str]:
+        where, values = chosen.condition()
+        return {
+            row[0] for row in self._reader.execute(f"SELECT session_id FROM sessions WHERE {where}", values)
+        }
 
     def sessions_named(self, session_ids: list[str]) -> dict[str, SessionRow]:
         rows = self._select(SessionRow, f"session_id IN ({', '.join('?' * len(session_ids))})", *session_ids)
@@ -238,22 +250,21 @@ class Database:
         row = next(self._select(SessionRow, "session_id = ?", session_id), None)
         return row if row and row.session_id not in self._removed() else None
 
-    def sessions(self, workspace: str | None, before: tuple[str, str], limit: int) -> list[SessionRow]:
+    def sessions(self, chosen: SessionFilter, before: tuple[str, str], limit: int) -> list[SessionRow]:
         """Most recently used first, from just before that `(updated_at, session_id)`."""
-        where = "(updated_at, session_id) < (?, ?) ORDER BY updated_at DESC, session_id DESC LIMIT ?"
-        removed = self._removed()
-        values = (*before, limit + len(removed))
-        if workspace:
-            rows = self._select(SessionRow, f"workspace = ? AND {where}", workspace, *values)
-        else:
-            rows = self._select(SessionRow, where, *values)
+        page = "(updated_at, session_id) < (?, ?) ORDER BY updated_at DESC, session_id DESC LIMIT ?"
+        (where, values), removed = chosen.condition(), self._removed()
+        rows = self._select(SessionRow, f"{where} AND {page}", *values, *before, limit + len(removed))
         return [row for row in rows if row.session_id not in removed][:limit]
 
-    def unseen_sessions(self, limit: int) -> list[SessionRow]:
+    def unseen_sessions(self, chosen: SessionFilter, limit: int) -> list[SessionRow]:
         """Most recently used first."""
         if "unseen" not in self._columns[SessionRow]:
             return []
-        rows = self._select(SessionRow, "unseen NOT NULL ORDER BY updated_at DESC LIMIT ?", limit)
+        where, values = chosen.condition()
+        rows = self._select(
+            SessionRow, f"{where} AND unseen NOT NULL ORDER BY updated_at DESC LIMIT ?", *values, limit
+        )
         removed = self._removed()
         return [row for row in rows if row.session_id not in removed]
 
@@ -306,6 +317,13 @@ class Database:
         return {
             row[0] for row in self._reader.execute(query, {"workspace": workspace, "folder": project_folder})
         }
+
+    def token(self, digest: str) -> bytes | None:
+        found = self._reader.execute("SELECT info FROM tokens WHERE digest = ?", (digest,)).fetchone()
+        return found[0] if found else None
+
+    def tokens(self) -> list[bytes]:
+        return [row[0] for row in self._reader.execute("SELECT info FROM tokens ORDER BY rowid")]
 
     def rules(self) -> list[RuleRow]:
         """Oldest first."""

@@ -62,6 +62,10 @@ MIGRATIONS = (
         PRIMARY KEY (session_id, at_us)
     ) WITHOUT ROWID;
     """,
+    # 8. Tokens, each by its hash.
+    """
+    CREATE TABLE IF NOT EXISTS tokens (name TEXT PRIMARY KEY, digest TEXT UNIQUE, info BLOB);
+    """,
 )
 VERSION = len(MIGRATIONS)
 

@@ -62,7 +62,9 @@ class SessionConnections:
         # A turn without a sandbox asks for no connection, so this is from an earlier turn's job.
         settings = resolved.profile.settings
         settings = replace(settings, permission_mode=narrowed(settings.permission_mode, "workspace"))
-        return Policy(settings, workspace, self._home, spill=self._home.spill)
+        return Policy(
+            settings, workspace, self._home, spill=self._home.spill, ceiling=resolved.profile.ceiling
+        )
 
     def _running(self) -> LiveTurn | None:
         running = [turn for turn in self._turns.of(self._session) if turn.state.current is TurnState.RUNNING]

@@ -7,6 +7,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.api import Caller
 from hotbed.protocol.frames import TurnKind
 from hotbed.protocol.records import Content
+from hotbed.settings.ceiling import Ceiling
 from supervisor.profiles.resolved import Resolved
 from supervisor.profiles.resolver import Profiles
 from supervisor.store.rows import TurnRow
@@ -19,11 +20,14 @@ class StoredRequest(Struct, omit_defaults=True):
     env: dict[str, str] | None = None
     credentials: str = ""
     kind: TurnKind = TurnKind.PROMPT
+    ceiling: Ceiling | None = None
 
     @classmethod
     def of(cls, kind: TurnKind, content: Content, resolved: Resolved) -> "StoredRequest":
         settings = msgspec.structs.asdict(resolved.profile.settings)
-        return cls(content, settings, resolved.storable_env, resolved.credentials(), kind)
+        return cls(
+            content, settings, resolved.storable_env, resolved.credentials(), kind, resolved.profile.ceiling
+        )
 
     @classmethod
     def from_row(cls, row: TurnRow) -> "StoredRequest":
@@ -47,7 +51,7 @@ class StoredRequest(Struct, omit_defaults=True):
 
         With `is_the_caller`, that is known to be what the turn came with, so the daemon's own keys may have changed.
         """
-        caller = Caller(settings=self.settings, env=self.env)
+        caller = Caller(settings=self.settings, env=self.env, ceiling=self.ceiling)
         if brought is not None:
             caller.env = (brought.env or {}) | (self.env or {}) or None
             caller.mcp_servers = brought.mcp_servers

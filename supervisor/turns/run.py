@@ -15,7 +15,7 @@ from hotbed.processes.threads import can_start_thread
 from hotbed.protocol import events, frames
 from hotbed.protocol.frames import EventFrame, FromRunner, StartTurn, TurnKind
 from hotbed.protocol.records import Handover, ResumePoint, Usage
-from hotbed.settings.declared import TurnSettings
+from hotbed.settings.profile import Profile
 from supervisor.checkpoints.recording import Recording
 from supervisor.checkpoints.repository import Checkpoints
 from supervisor.jobs.repository import Jobs
@@ -115,9 +115,11 @@ class Run:
             self._runner.send(frames.Cancel())
             asyncio.get_running_loop().call_later(_CANCEL_WAIT_S, self._force_cancel)
 
-    def offer(self, steer: TurnContext, settings: TurnSettings) -> None:
-        """A steer that asks for another mode or model has to be a turn of its own."""
-        ours = self._profile.settings
+    def offer(self, steer: TurnContext, profile: Profile) -> None:
+        """A steer with another mode, model or ceiling has to be a turn of its own."""
+        ours, settings = self._profile.settings, profile.settings
+        if profile.ceiling != self._profile.ceiling:
+            return
         if (ours.permission_mode, ours.model) == (settings.permission_mode, settings.model):
             self._offered[steer.input_id] = steer
             self._runner.send(frames.Steer(steer.input_id, steer.writer.content))

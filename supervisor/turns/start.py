@@ -72,7 +72,7 @@ class TurnStarter:
         self.steers = [(steer, resolved) for steer, resolved in self.steers if not steer.state.ended]
         for steer, resolved in self.steers:
             if self.run is not None and not self.run.holds(steer.input_id):
-                self.run.offer(steer, resolved.profile.settings)
+                self.run.offer(steer, resolved.profile)
 
     def unpin_log(self) -> None:
         if self._pinned:

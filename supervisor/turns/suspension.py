@@ -175,7 +175,12 @@ class Suspension:
         stored, profiles, known = self._turn.session.stored, self._parts.profiles, self._starter.resolved
         if (earlier := self._starter.earlier_caller) is None:
             assert known is not None
-            caller = Caller(settings=request.settings, env=known.env, mcp_servers=known.mcp_servers)
+            caller = Caller(
+                settings=request.settings,
+                env=known.env,
+                mcp_servers=known.mcp_servers,
+                ceiling=request.ceiling,
+            )
             return await profiles.resolve(stored, caller, known)
         try:
             return await earlier.resolve(request, stored, profiles, answering)

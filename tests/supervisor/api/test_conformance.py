@@ -279,6 +279,10 @@ def operate(api, workspace):
         api.call("GET", target)
     api.call("POST", "/v1/doctor", workspace=str(workspace))
     assert api.call("POST", "/v1/models", workspace=str(workspace))["models"]
+    api.call("POST", "/v1/tokens", name="app", scopes=["run"], ceiling={"folders": [str(workspace)]})
+    api.call("GET", "/v1/tokens")
+    api.call("GET", "/v1/token")
+    api.call("DELETE", "/v1/tokens/app")
     api.call("POST", "/v1/reload")
     api.call("POST", "/v1/restart")
     api.daemon.logged("stopped")  # a shutdown before that would make it a stop

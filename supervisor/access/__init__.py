@@ -1,0 +1,1 @@
+"""Tokens, and what a request with one may ask for."""
