@@ -10,8 +10,11 @@ import msgspec
 from cache.errors import DamagedLog, NewerFormat, StrPath
 
 FORMAT = "hotbed-session"
-VERSION = 3  # the highest that this build reads
-# A log stays at version 1 until it gets a record that an older reader must not skip.
+VERSION = 4  # the highest that this build reads
+# An `events` record that refers to a result is so common that a new log starts at the version that it needs.
+STARTING_VERSION = 4
+_REFERS_TO_RESULT = re.compile(rb',"result_in":[0-9]+}$')
+# An older log keeps its version until it gets a record that an older reader must not skip.
 _INTRODUCED_IN = {"withdrawal": 2, "rewind": 3}
 
 # The frame's checksum vouches for the rest of a line, so only its start is parsed.
@@ -70,6 +73,8 @@ def decode_header(path: StrPath, content: bytes) -> dict[str, Any]:
 def version_for(encoded: bytes) -> int:
     """The lowest version of a log that may hold this object, which has no seq yet."""
     start = _OBJECT_START.match(encoded)
+    if start and start[1] == b"events" and _REFERS_TO_RESULT.search(encoded[-40:]):
+        return STARTING_VERSION
     return _INTRODUCED_IN.get(start[1].decode(), 1) if start else 1
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 from cache import durable
 from cache.errors import LogChanged, StrPath, TooLarge
 from cache.frames import MAX_FRAME_BYTES, MAX_LINE_BYTES, compress
-from cache.layout import Position, encode_header, number, version_for
+from cache.layout import STARTING_VERSION, Position, encode_header, number, version_for
 from cache.reader import LogFile
 from cache.upgrade import raise_version
 
@@ -129,4 +129,4 @@ class LogWriter:
 def _create(path: Path, header: Mapping[str, Any]) -> None:
     durable.make_folders(path.parent)
     with durable.replacing(path) as file:
-        file.write(compress(encode_header(header)))
+        file.write(compress(encode_header(header, STARTING_VERSION)))

@@ -303,11 +303,13 @@ class StoredEvent(Struct, frozen=True, array_like=True, gc=False):
         return cls(sequence, payload.event_type, timestamp, encode_payload(payload))
 
 
-class Events(Struct, frozen=True, tag_field="type", tag="events"):
+class Events(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="events"):
     """A run of one turn's events, kept so that its stream can be replayed."""
 
     input_id: str
     events: tuple[StoredEvent, ...]
+    # The sequence of a `tool_call` whose result is in the turn's last `result` record. It needs format version 4.
+    result_in: int = 0
 
 
 ContextRecord = (

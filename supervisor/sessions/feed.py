@@ -43,6 +43,7 @@ class Feed:
         self._window: list[EncodedEvent] = []
         self._window_bytes = 0
         self._unlogged: list[StoredEvent] = []
+        self._result_in = 0
         self._readers: list[asyncio.Future[None]] = []
 
     def publish(self, event: StoredEvent, *, logged: bool = False) -> EncodedEvent:
@@ -63,7 +64,11 @@ class Feed:
 
     def take_unlogged(self) -> bytes | None:
         events, self._unlogged, self.unlogged_bytes = self._unlogged, [], 0
-        return _encode(Events(self._input_id, tuple(events))) if events else None
+        result_in, self._result_in = self._result_in, 0
+        return _encode(Events(self._input_id, tuple(events), result_in)) if events else None
+
+    def log_last_as(self, without_result: StoredEvent) -> None:
+        self._unlogged[-1], self._result_in = without_result, without_result.sequence
 
     def release_through(self, sequence: int) -> None:
         """Those events are in the log, so memory need not hold them."""

@@ -15,6 +15,7 @@ from hotbed.protocol.records import Events, StoredEvent
 from supervisor.sessions.feed import EncodedEvent, Feed, encoded
 from supervisor.store.rows import SEQUENCE_JUMP, TurnRow, position
 from supervisor.store.session import StoredSession
+from supervisor.store.shared_results import with_result
 
 log = structlog.get_logger()
 _decode_events = msgspec.json.Decoder(Events).decode
@@ -25,25 +26,27 @@ def _frames(path: str, start: Position | None) -> Iterator[LogFrame]:
     return read_frames(path, start) if os.path.exists(path) else iter(())
 
 
-def _events_in(frame: LogFrame, input_id: str) -> Iterator[StoredEvent]:
-    for record in frame.records:
-        if record.type == "events" and (stored := _decode_events(record.line)).input_id == input_id:
-            yield from stored.events
-
-
 def _page(
     path: str, row: TurnRow, start: Position | None, after: int
 ) -> tuple[list[EncodedEvent], Position | None]:
+    """Also returns where the next page starts, which is never past a result whose event may be still to come."""
     page: list[EncodedEvent] = []
-    size = 0
+    size, result = 0, None
     for frame in _frames(path, start):
-        start = frame.end
-        for event in _events_in(frame, row.input_id):
-            if event.sequence > after:
-                page.append(encoded(row.session_id, row.input_id, event))
-                size += len(page[-1].json)
-            if event.event_type in TERMINAL:
-                return page, start
+        for record in frame.records:
+            if record.type == "result":
+                start, result = frame.start, record.line
+            elif record.type == "events" and (stored := _decode_events(record.line)).input_id == row.input_id:
+                for event in stored.events:
+                    if event.sequence > after:
+                        whole = with_result(event, result) if event.sequence == stored.result_in else event
+                        page.append(encoded(row.session_id, row.input_id, whole))
+                        size += len(page[-1].json)
+                    if event.event_type in TERMINAL:
+                        return page, frame.end
+                result = None
+        if result is None:
+            start = frame.end
         if size > _PAGE_BYTES:
             break
     return page, start
@@ -85,6 +88,7 @@ async def logged_so_far(session: StoredSession, row: TurnRow, after: int) -> Asy
             page, start = await asyncio.to_thread(_page, journal.path, row, start, after)
             if not page:
                 return
+            after = page[-1].sequence
             for event in page:
                 yield event
 

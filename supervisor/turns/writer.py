@@ -9,7 +9,15 @@ import msgspec
 import structlog
 
 from hotbed.errors import HotbedError
-from hotbed.protocol.events import EventPayload, InputStored, RunCompleted, RunFailed, TerminalPayload, now
+from hotbed.protocol.events import (
+    EventPayload,
+    InputStored,
+    RunCompleted,
+    RunFailed,
+    TerminalPayload,
+    ToolCall,
+    now,
+)
 from hotbed.protocol.fold import LoggedTurn
 from hotbed.protocol.frames import EventFrame, TurnKind
 from hotbed.protocol.records import Content, Events, StoredEvent, UserMessage, WaitingRecord, text_of
@@ -19,6 +27,7 @@ from supervisor.store.errors import STORAGE_ERRORS, storage_failure
 from supervisor.store.index import read_turn, title_from
 from supervisor.store.rows import StoredState, TurnRow
 from supervisor.store.session import StoredSession
+from supervisor.store.shared_results import RESULT_START, without_result
 
 log = structlog.get_logger()
 _EVENTS_PER_RECORD_BYTES = 128 << 10
@@ -49,6 +58,7 @@ class TurnWriter:
         self._store_due, self._store_tried = asyncio.Event(), asyncio.Event()
         self._store_failure: HotbedError | None = None
         self._owes_prompt = False
+        self._last_result: bytes | None = None  # unless events have been logged since
         self._stored_as_queued = row.state == StoredState.QUEUED and row.request is not None
         self._last_try = asyncio.Event()
         self._session, self._database, self._on_failure = session, database, on_failure
@@ -132,6 +142,10 @@ class TurnWriter:
     def _publish(self, event: StoredEvent) -> EncodedEvent:
         feed = self.feed
         entry = feed.publish(event)
+        if self._last_result and event.event_type == ToolCall.event_type:
+            if shorter := without_result(event, self._last_result):
+                feed.log_last_as(shorter)
+            self._last_result = None
         if feed.unlogged_bytes > _EVENTS_PER_RECORD_BYTES:
             self.write()
         return entry
@@ -140,6 +154,7 @@ class TurnWriter:
         """Start logging the prompt, the events so far and `record`, in that order."""
         prompt = _encode(UserMessage(self.row.input_id, 0, self.content)) if self._owes_prompt else None
         self._owes_prompt = False
+        self._last_result = record if record and record.startswith(RESULT_START) else None
         written = None
         for item in filter(None, (prompt, self.feed.take_unlogged(), record)):
             written = self.journal.append(item)

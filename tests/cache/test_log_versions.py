@@ -3,10 +3,17 @@ import random
 import pytest
 
 from cache import layout, verify
+from cache.frames import compress
 from cache.log import LogWriter, NewerFormat, read_frames, read_header
 
 USER = b'{"type":"user","input_id":"t","step":0,"content":[]}'
 WITHDRAWAL = b'{"type":"withdrawal","input_id":"t","step":0}'
+
+
+def at_version_1(path, header):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(compress(layout.encode_header(header, 1)))
+    return LogWriter.open(path, {})
 
 
 def header_for(seed):
@@ -18,7 +25,7 @@ def header_for(seed):
 
 @pytest.mark.parametrize("seed", range(100))
 def test_a_log_rises_to_the_version_that_a_record_needs_and_no_offset_moves(path, seed):
-    writer = LogWriter.open(path, header_for(seed))
+    writer = at_version_1(path, header_for(seed))
     known = writer.append([USER])
     header, before = read_header(path), list(read_frames(path))
     assert header["version"] == 1
@@ -31,7 +38,7 @@ def test_a_log_rises_to_the_version_that_a_record_needs_and_no_offset_moves(path
 
 
 def test_a_reader_of_version_1_refuses_only_a_log_that_it_would_misread(path, monkeypatch):
-    writer = LogWriter.open(path, {})
+    writer = at_version_1(path, {})
     writer.append([USER])
     monkeypatch.setattr(layout, "VERSION", 1)
     assert len(list(read_frames(path))) == 1
@@ -42,7 +49,7 @@ def test_a_reader_of_version_1_refuses_only_a_log_that_it_would_misread(path, mo
 
 @pytest.mark.parametrize("spoilt", [8, -1])
 def test_a_repair_keeps_the_version_even_if_the_header_is_lost(path, spoilt):
-    writer = LogWriter.open(path, {})
+    writer = at_version_1(path, {})
     writer.append([WITHDRAWAL])
     writer.append([USER])
     content = bytearray(path.read_bytes())

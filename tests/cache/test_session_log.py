@@ -10,6 +10,7 @@ import pytest
 from cache import durable
 from cache import writer as writer_module
 from cache.frames import compress
+from cache.layout import STARTING_VERSION
 from cache.log import (
     DamagedLog,
     LogChanged,
@@ -29,7 +30,12 @@ def test_a_new_log_is_private_and_reads_back(tmp_path, real_sync):
     writer = LogWriter.open(path, {"session_id": "s1", "version": 9})
     end = writer.append([note("hi"), b'{"type":"bare"}'])
     assert end == writer.end == writer.append([]) == Position(path.stat().st_size, 3)
-    assert read_header(path) == {"type": "header", "format": "hotbed-session", "version": 1, **HEADER}
+    assert read_header(path) == {
+        "type": "header",
+        "format": "hotbed-session",
+        "version": STARTING_VERSION,
+        **HEADER,
+    }
     assert full_parse(path) == [
         Record(1, "note", b'{"seq":1,"type":"note","text":"hi"}'),
         Record(2, "bare", b'{"seq":2,"type":"bare"}'),

@@ -32,7 +32,7 @@ def test_a_refused_turn_fails_shows_its_effects_and_leaves_the_context(user, mod
     for session in (user.session, user.post("fork")["session_id"]):
         assert user.daemon.turn(session, "next", **user.caller).outcome == "success"
         assert "innocent" in user.sent and "forbidden" not in user.sent and "made.txt" not in user.sent
-        assert read_header(user.daemon.log_path(session))["version"] == 2
+        assert read_header(user.daemon.log_path(session))["version"] >= 2
 
 
 def test_a_refusal_ends_the_running_call_and_starts_no_other(user, model):
