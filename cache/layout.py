@@ -15,7 +15,7 @@ VERSION = 4  # the highest that this build reads
 STARTING_VERSION = 4
 _REFERS_TO_RESULT = re.compile(rb',"result_in":[0-9]+}$')
 # An older log keeps its version until it gets a record that an older reader must not skip.
-_INTRODUCED_IN = {"withdrawal": 2, "rewind": 3}
+_INTRODUCED_IN = {"withdrawal": 2, "rewind": 3, "configuration": 4}
 
 # The frame's checksum vouches for the rest of a line, so only its start is parsed.
 _TYPE = rb'"type":"([ !#-\[\]-~]+)"[,}]'

@@ -15,7 +15,16 @@ from hotbed.protocol.records import Step
 # These add steps, or nothing. Any other record may change earlier steps.
 _ADDITIVE = frozenset(
     {"user", "note", "assistant", "intent", "result"}
-    | {"events", "settings", "resume_point", "waiting_call", "answer", "handover"}
+    | {
+        "events",
+        "settings",
+        "configuration",
+        "metadata",
+        "resume_point",
+        "waiting_call",
+        "answer",
+        "handover",
+    }
 )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
+from hotbed.instructions.agents import find_agents
 from hotbed.instructions.files import Instructions
 from hotbed.instructions.reader import Reader
 from hotbed.instructions.skills import Skill, find_skills
@@ -57,9 +58,10 @@ class _Compiler:
     def compile(self) -> WorkspacePrompt:
         if not self._inputs.exists(os.path.join(self._workspace, ".")):
             raise HotbedError("workspace_not_found", f"The workspace {self._workspace} no longer exists.")
-        skills = find_skills(self._reader)
-        sections = [_ROLE.format(workspace=self._workspace, system=_SYSTEM)]
-        sections += Instructions(self._reader).sections
+        agent = self._config.profile.agent
+        skills = find_skills(self._reader) if agent.instructions else {}
+        sections = Instructions(self._reader).sections if agent.instructions else []
+        agents = {name: each.definition.description for name, each in find_agents(self._reader).items()}
         if lines := self._listing([skill for skill in skills.values() if skill.for_model]):
             heading = "# Skills\n\nWhen a task fits one of these, read its file first and follow it.\n"
             sections.append("\n".join([heading, *lines]))
@@ -67,12 +69,14 @@ class _Compiler:
             command: SkillPaths(os.path.realpath(skill.path.parent), os.path.realpath(skill.path))
             for command, skill in skills.items()
         }
-        memory = "\n\n".join(self._memory())
+        memory = "\n\n".join(self._memory()) if agent.memory else ""
         return WorkspacePrompt(
-            system=well_formed("\n\n".join(sections)),
+            system=well_formed(_ROLE.format(workspace=self._workspace, system=_SYSTEM)),
+            instructions=well_formed("\n\n".join(sections)),
+            agents=agents,
             memory=well_formed(memory),
             readable=(*(path for skill in paths.values() for path in _readable(skill)), *self._long_memories),
-            git=None if self._watch_git() else "",
+            git=None if agent.instructions and self._watch_git() else "",
             inputs=self._inputs,
             warnings=tuple(map(well_formed, self._reader.warnings)),
             skills=paths,

@@ -1,18 +1,22 @@
 """Changes to a session that also concern its turns, its standby runners or its MCP servers."""
 
 import asyncio
+import contextlib
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from cache import verify
 from hotbed.errors import HotbedError
 from hotbed.protocol import api
 from hotbed.protocol.checkpoints import RewindSession, Rewound
 from hotbed.protocol.events import now
-from hotbed.protocol.records import SessionSettings
+from hotbed.protocol.records import ConfigurationRecord, SessionSettings
+from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import PermissionMode
 from hotbed.settings.harnesses import BUILT_IN
+from supervisor.profiles.agents import check_configuration, require_built_in
 from supervisor.rewinding import Rewinding
+from supervisor.sessions.configuration import configuration_records
 from supervisor.sessions.repository import Sessions, new_id
 from supervisor.sessions.session import LiveSession
 from supervisor.store.rows import SessionRow, StoredState, TurnRow
@@ -43,18 +47,23 @@ class SessionControl:
             body.permission_mode,
             harness=body.harness or "",
         )
+        configuration = (
+            self._checked(row, body, body.ceiling) if body.agent or body.caller_tools or body.metadata else []
+        )
+        for record in configuration:
+            row.configure(record)
         session = self._sessions.create(row)
         try:
             session.stored.keep(SessionSettings(max_permission_mode=self._starting_mode(workspace, body)))
             await self._prime(session, body)
         except HotbedError as error:
             # A missing key or model is for the turn to report, since its caller may bring one.
-            if error.type in ("bad_setting", "bad_request"):
+            if error.type in ("bad_setting", "bad_request", "unknown_agent"):
                 self._sessions.abandon(session)
                 raise
         harness = session.resolved.profile.settings.harness if session.resolved else BUILT_IN
         session.stored.pin_harness(harness)
-        await self._sessions.store(session)
+        await self._sessions.store(session, configuration)
         return session
 
     async def change(self, session: LiveSession, change: SessionSettings) -> None:
@@ -64,6 +73,17 @@ class SessionControl:
             change = structs.replace(change, model=model)
         if change != SessionSettings():
             await asyncio.shield(self._sessions.change(session, change))
+
+    async def configure(
+        self, session: LiveSession, change: api.ChangeSession, ceiling: Ceiling | None
+    ) -> None:
+        """Its agent, its caller's tools and its metadata. Turns that it has accepted keep what they had."""
+        if records := self._checked(session.stored.row, change, ceiling):
+            await asyncio.shield(self._sessions.configure(session, records))
+            if session.resolved:
+                session.resolved.fill_in(caller := api.Caller())
+                with contextlib.suppress(HotbedError):  # which is for the next turn to report
+                    await self._prime(session, caller)
 
     async def move(self, session: LiveSession, workspace: str) -> None:
         if workspace != session.stored.row.workspace:
@@ -130,11 +150,23 @@ class SessionControl:
         await self._sessions.remove(session)
         await self._jobs.remove_session(session.id)
 
+    def _checked(
+        self, row: SessionRow, body: api.NewSession | api.ChangeSession, ceiling: Ceiling | None
+    ) -> list[ConfigurationRecord]:
+        if body.agent is not UNSET or body.caller_tools is not UNSET:
+            agent = row.agent if body.agent is UNSET else body.agent
+            check_configuration(agent, row.caller_tools if body.caller_tools is UNSET else body.caller_tools)
+        if body.agent or body.caller_tools:
+            require_built_in(row.harness or BUILT_IN)
+        if body.agent:
+            self._profiles.check_agent(row.workspace, body.agent, ceiling)
+        return configuration_records(body)
+
     def _starting_mode(self, workspace: str, body: api.NewSession) -> PermissionMode | None:
         """None if the caller brought nothing to go by. The first turn then decides."""
         if body.permission_mode or (body.env is None and not body.settings):
             return body.permission_mode
-        return self._profiles.permission_mode(workspace, body)
+        return self._profiles.permission_mode(workspace, body, body.agent)
 
     async def _prime(self, session: LiveSession, caller: api.Caller) -> None:
         resolved = await self._profiles.resolve(session.stored, caller, session.resolved)

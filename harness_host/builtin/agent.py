@@ -112,8 +112,9 @@ class AgentRuntime:
 
     def _gather_tools(self) -> list[ToolDefinition]:
         tools = [tool for source in self.agent.tools for tool in source.tools()]
-        definitions = [tool.definition for tool in tools]
-        self.tools = {each.name: tool for each, tool in zip(definitions, tools, strict=True)}
+        by_name = {tool.definition.name: tool for tool in tools}  # a caller's wins over a newer built-in one
+        self.tools = {name: tool for name, tool in by_name.items() if self.profile.offers(name)}
+        definitions = [tool.definition for tool in self.tools.values()]
         if self._mcp:  # the model is told their names, and may call them by those
             self.tools |= {tool.name: tool for tool in self._mcp.arrived()}
         return definitions

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from harness_host.builtin.agent import Agent, AgentRuntime
 from harness_host.builtin.budget import Meter
 from harness_host.builtin.context.notes import compose_note
+from harness_host.builtin.context.system_prompt import as_seen_by, system_prompt
 from harness_host.builtin.executor.calls import (
     approve,
+    ask_caller,
     ask_for_server,
     ask_question,
     check_rules,
@@ -26,6 +28,7 @@ from harness_host.supervisor_client import SupervisorClient
 from harness_host.tools.ask_user import AskUser
 from harness_host.tools.base import Action, Processes, Tool, ToolContext, ToolError
 from harness_host.tools.builtin import BuiltinTools
+from harness_host.tools.caller import CallerTools
 from harness_host.tools.mcp.toolset import McpTools
 from harness_host.tools.shell import Shell
 from harness_host.tools.shell.job_client import JobClient
@@ -33,12 +36,12 @@ from harness_host.tools.source import ToolSource
 from harness_host.tools.task import MAX_DEPTH, Delegation, Task
 from harness_host.tools.todo import TodoTool
 from hotbed.errors import HotbedError
-from hotbed.policy.policy import narrowed_to_read_only
+from hotbed.policy.policy import narrowed_to, narrowed_to_read_only
 from hotbed.protocol.context import Context
-from hotbed.protocol.frames import LoadHarness
+from hotbed.protocol.frames import FindSubAgent, LoadHarness
 from hotbed.protocol.records import Text, UserMessage
 from hotbed.settings.home import Home
-from hotbed.settings.profile import Endpoint
+from hotbed.settings.profile import Endpoint, Profile
 
 _SUB_AGENT = (
     "You are a sub-agent. Only your last message reaches the agent that sent you, so make it a full report."
@@ -76,15 +79,20 @@ def load_agent(
     assert model is not None
     context = _tool_context(load, processes, meter)
     shell = Shell(context, JobClient(supervisor))
-    extra: list[Tool] = [Task(context, partial(_delegate, depth + 1))] if depth < MAX_DEPTH else []
+    extra: list[Tool] = []
+    if depth < MAX_DEPTH:
+        extra.append(Task(context, partial(_delegate, depth + 1), _sub_agents(load)))
     if not depth:
         extra.append(TodoTool(context))
     if profile.asks_user and not depth:
         extra.append(AskUser(context, ask_question))
     tools: list[ToolSource] = [BuiltinTools(context, shell, model.context_window, load.context, extra)]
-    if profile.mcp:
+    if profile.caller_tools:
+        tools.append(CallerTools(profile.caller_tools, ask_caller))
+    if profile.mcp and profile.offers_mcp:
         tools.append(McpTools(load, profile.mcp, model.context_window, context, ask_for_server))
-    agent = Agent(load.workspace_prompt.system, tuple(tools), model, model_at(profile.fallback_model))
+    prompt = system_prompt(load.workspace_prompt, profile.agent)
+    agent = Agent(prompt, tuple(tools), model, model_at(profile.fallback_model))
     return AgentRuntime(agent, load, context, shell, supervisor, meter)
 
 
@@ -111,25 +119,57 @@ def _tool_context(load: LoadHarness, processes: Processes, meter: Meter) -> Tool
     )
 
 
+def _sub_agents(load: LoadHarness) -> dict[str, str]:
+    """The descriptions of those that `task` can name."""
+    agent, in_files = load.config.profile.agent, load.workspace_prompt.agents
+    if isinstance(agent.agents, dict):
+        return {name: each.description for name, each in agent.agents.items()}
+    if agent.agents is None:
+        return in_files if agent.instructions else {}
+    return {name: in_files[name] for name in agent.agents if name in in_files}
+
+
 def _delegate(depth: int, task: Delegation) -> Action:
     return Action(lambda: _run_sub_agent(task, depth), side_effects=not task.read_only)
 
 
-def _load_sub_agent(parent: AgentRuntime, task: Delegation, input_id: str, depth: int) -> AgentRuntime:
-    """It has its parent's workspace and rules, the fast model, and only a briefing."""
-    profile = narrowed_to_read_only(parent.profile) if task.read_only else parent.profile
-    profile = replace(profile, model=profile.fast_model or profile.model)
-    note = compose_note(parent.workspace_prompt, profile.settings)
+async def _profile_for(task: Delegation, parent: AgentRun) -> Profile:
+    """Its parent's, with the fast model or else with what the named agent has. Raises ToolError."""
+    profile = narrowed_to_read_only(parent.runtime.profile) if task.read_only else parent.runtime.profile
+    if not task.agent:
+        return replace(profile, model=profile.fast_model or profile.model)
+    answer = await parent.reporter.supervisor.ask(FindSubAgent(task.agent))
+    if (named := answer.sub_agent) is None:
+        raise ToolError(f"The sub-agent was not started: {answer.refusal}")
+    for warning in named.warnings:
+        parent.reporter.warn(warning)
+    agents = profile.agent.agents if profile.agent.agents is not None or profile.agent.instructions else ()
+    return replace(
+        narrowed_to(profile, named.definition.permission_mode),
+        model=named.model or profile.model,
+        agent=replace(named.definition, agents=agents),
+        parent_agents=(*profile.parent_agents, profile.agent),
+    )
+
+
+def _load_sub_agent(
+    parent: AgentRuntime, profile: Profile, task: Delegation, input_id: str, depth: int
+) -> AgentRuntime:
+    """It has its parent's workspace and rules, and only a briefing."""
+    workspace_prompt = as_seen_by(profile.agent, parent.workspace_prompt)
+    note = compose_note(workspace_prompt, profile.settings)
     context = Context(kept=[UserMessage(input_id, 0, (Text(note), Text(_SUB_AGENT), Text(task.prompt)))])
     config = replace(parent.config, profile=profile, env=dict(parent.tool_context.env))
-    load = LoadHarness(config, parent.workspace_prompt, context, dict(parent.load.tool_lists))
+    load = LoadHarness(config, workspace_prompt, context, dict(parent.load.tool_lists))
     return load_agent(load, parent.supervisor, parent.tool_context.processes, parent.meter, depth=depth)
 
 
 async def _run_sub_agent(task: Delegation, depth: int) -> str:
     call, parent = current_call.get()
     reporter = NestedReporter(parent.reporter, call.id)
-    runtime = _load_sub_agent(parent.runtime, task, reporter.input_id, depth)
+    runtime = _load_sub_agent(
+        parent.runtime, await _profile_for(task, parent), task, reporter.input_id, depth
+    )
     try:
         ending = await run_agent(AgentRun(runtime, reporter, parent.budget, parent.hooks, stored=False))
     except HotbedError as error:

@@ -15,7 +15,9 @@ from harness_host.builtin.hooks import HookInput, Hooks
 from harness_host.builtin.loop import run_agent
 from harness_host.builtin.pausing import ask_to_pause, go_on_after_handover
 from harness_host.builtin.run import AgentRun
+from harness_host.builtin.typed_answer import run_until_valid
 from harness_host.harness import announce_end, announce_start, explain_failure, stages_us
+from harness_host.output_schema import OutputCheck
 from harness_host.reporter import Reporter
 from hotbed.failpoints import failpoint
 from hotbed.processes.groups import end_descendants, end_detached
@@ -48,6 +50,8 @@ class BuiltinTurn:
             self._hooks,
             stored=start.turn.kind is not TurnKind.SIDE_QUESTION,
         )
+        schema = start.turn.output_schema
+        self._check = None if schema is None else OutputCheck(schema, self._reporter)
         self._has_prompt = start.turn.kind is not TurnKind.COMPACTION
         self._cancellable: asyncio.Task[None] | None = None
         self._cancelled = False
@@ -141,8 +145,10 @@ class BuiltinTurn:
             await self._add_prompt()
         if not self._run.stored:
             self._runtime.conversation.client.stop_continuing()
-        ending = await run_agent(self._run)
+        ending = await (run_until_valid(self._run, self._check) if self._check else run_agent(self._run))
         completed = RunCompleted("limit" if ending.limit else "success", {}, ending.limit)
+        if self._check and not ending.limit:
+            completed.output = self._check.output
         await self._end_hooks(_hook_input(completed) | {"text": ending.text})
         return completed
 
@@ -163,12 +169,14 @@ class BuiltinTurn:
         note = runtime.note()
         if skill := started_skill(runtime.workspace_prompt, prompt.content):
             note = f"{note}\n\n{skill}"
+        if self._check:
+            note = f"{note}\n\n{self._check.instruction}"
         if self._request.jobs == "ended" and self._run.stored:
             note = f"{note}\n\n{await runtime.shell.jobs.take_notice()}"
         from_servers = await runtime.referenced(prompt.content, self._reporter) if runtime.profile.mcp else ()
         if from_servers:
             note = f"{note}\n\n{text_of(from_servers)}"
-        if skill or from_servers or note != conversation.context.note:
+        if skill or from_servers or self._check or note != conversation.context.note:
             self._reporter.record(Note(prompt.input_id, 0, note))
             prompt = with_note(prompt, note)
         conversation.add(prompt)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -119,6 +120,12 @@ class HttpModelClient:
     def abandon_upload(self) -> None:
         self._expected_until = 0.0
         self._early_upload.abandon()
+
+    def hold_to(self, schema: dict[str, Any]) -> None:
+        self._wire.output_format = self._wire.format_for(schema)
+        if self._wire.output_format:
+            self._early_upload.abandon()
+            self._body.refresh_options()
 
     def stop_continuing(self) -> None:
         if self._wire.continuing:
@@ -310,6 +317,10 @@ class HttpModelClient:
         failure = response.failure
         if failure is None or response.has_output:
             return False
+        if self._wire.output_format and failures.may_blame_output_format(failure):
+            self._wire.output_format = {}
+            self._body.refresh_options()
+            return True
         said = failures.without_model_name(failure)
         if failure.unexplained and (
             self._wire.thinking.adapt_to(said) or self._refused_fields.leave_out_named(said)

@@ -189,6 +189,18 @@ def blames_threads(found: Failure) -> bool:
     return named or found.code == "thread_unsupported_request"
 
 
+def may_blame_output_format(found: Failure) -> bool:
+    """Servers refuse a schema in many wordings, so any rejection counts that blames nothing else."""
+    said = without_model_name(found)
+    if found.type in ("model_error", "model_not_found") and _mentions(r"schema|grammar|[_.]format\b", said):
+        return True
+    return (
+        found.unexplained
+        and not content_blamed_by(found)
+        and not _mentions(r"effort|thinking|reasoning", said)
+    )
+
+
 def blames_amount_of_images(found: Failure) -> bool:
     """Whether a request with images might pass with fewer."""
     said = without_model_name(found)

@@ -114,6 +114,9 @@ class ModelClient(Protocol):
     def abandon_upload(self) -> None:
         """No request is coming after all."""
 
+    def hold_to(self, schema: dict[str, Any]) -> None:
+        """Ask for the provider's structured output. It is left out where the schema or the server rules it out."""
+
     def stop_continuing(self) -> None:
         """What follows is a digression, which must not use up what the server keeps of the conversation."""
 

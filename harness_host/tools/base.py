@@ -25,6 +25,10 @@ class ToolError(Exception):
     """A failure that the model should read. It becomes the call's result."""
 
 
+class UnknownOutcome(ToolError):
+    """The call was made, and nobody knows what came of it."""
+
+
 def check_workspace(workspace: Path) -> None:
     if not os.path.isdir(workspace):
         raise HotbedError("workspace_not_found", f"The workspace {workspace} was moved or deleted.")

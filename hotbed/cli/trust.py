@@ -1,10 +1,13 @@
 """`hotbed trust`."""
 
 import os
+from pathlib import Path
 
 import click
 
 from hotbed.client.blocking import Client
+from hotbed.instructions.agents import find_agents
+from hotbed.instructions.reader import Reader
 from hotbed.settings.config import CONFIG_LIMIT, config_digest, parse_config, workspace_config_file
 from hotbed.settings.fingerprints import FileFingerprints
 from hotbed.settings.home import Home
@@ -26,7 +29,14 @@ def trust(revoke: bool) -> None:
     content = None if own else FileFingerprints().read(path, CONFIG_LIMIT + 1)
     parse_config(content, path)
     servers = FileFingerprints().read(servers_path := workspace_mcp_file(workspace), CONFIG_LIMIT + 1)
-    Client().call("POST", "/v1/trust", {"workspace": workspace, "digest": config_digest(content, servers)})
+    found = find_agents(Reader(Path(workspace), Home.from_environment(), trusted=True))
+    agents = [agent for agent in found.values() if agent.needs_trust]
+    digest = " ".join([config_digest(content, servers), *(agent.digest for agent in agents)])
+    Client().call("POST", "/v1/trust", {"workspace": workspace, "digest": digest})
+    for agent in agents:
+        model, mode = agent.definition.model, agent.definition.permission_mode
+        granted = " and ".join(filter(None, (model and f"the model {model}", mode and f"{mode} mode")))
+        click.echo(inert(f"{agent.path}: the agent {agent.name} gets {granted}, until that file changes.\n"))
     for name, text in ((path, content), (servers_path, servers)):
         if text:
             click.echo(inert(f"{name}:\n\n{text.decode('utf-8-sig', 'replace').strip()}\n"))

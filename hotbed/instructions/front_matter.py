@@ -5,10 +5,14 @@ import textwrap
 
 import yaml
 
+from hotbed.content.text import well_formed
+
 FRONT_MATTER_LIMIT = 16 << 10
 _OPENING = re.compile(r"\ufffd*---+[^\S\n]*$", re.MULTILINE)  # U+FFFD is another encoding's byte order mark
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[^\S\n]*$", re.MULTILINE)
 _ENTRY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?:[^\S\n].*|$))*)""", re.MULTILINE)
+_FALSE = ("", "false", "no", "off", "0", "null", "~")
+_ITEM = re.compile(r"(?:\([^()]*\)|[^\s,])+")
 
 
 def split_front_matter(text: str) -> tuple[dict[str, str], str]:
@@ -29,10 +33,35 @@ def split_front_matter(text: str) -> tuple[dict[str, str], str]:
     return named, text[closing.end() :].strip()
 
 
-def _scalars(source: str) -> dict[str, str]:
+def as_flag(field: str) -> bool:
+    return field.lower() not in _FALSE
+
+
+def as_list(field: str) -> list[str]:
+    """From a YAML list, or from words with commas or blanks between them. Raises ValueError."""
+    if field.startswith(("-", "[", "#")):
+        items = _loaded("\n".join(line.strip() for line in field.splitlines()))
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            raise ValueError(f"{one_line(field, 80)!r} is not a list of names")
+        field = ", ".join(items)
+    words = _ITEM.findall(field)
+    if any(word.endswith(":") for word in words):
+        raise ValueError(f"{one_line(field, 80)!r} is not a list of names")
+    return words
+
+
+def one_line(text: str, limit: int) -> str:
+    return well_formed(" ".join(text[:limit].split()))
+
+
+def _loaded(source: str) -> object:
     try:
-        document = yaml.load(source, yaml.BaseLoader)  # it builds only strings, lists and dicts
+        return yaml.load(source, yaml.BaseLoader)  # it builds only strings, lists and dicts
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError):  # the last two for a bad \U escape
-        return {}
+        return None
+
+
+def _scalars(source: str) -> dict[str, str]:
+    document = _loaded(source)
     entries = document.items() if isinstance(document, dict) else ()
     return {key: value for key, value in entries if isinstance(value, str)}

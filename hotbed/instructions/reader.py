@@ -21,13 +21,21 @@ def decoded(content: bytes) -> str:
 
 
 class Reader:
-    def __init__(self, workspace: Path, home: Home, *, trusted: bool, within: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        workspace: Path,
+        home: Home,
+        *,
+        trusted: bool,
+        within: Sequence[str] = (),
+        inputs: FileFingerprints | None = None,
+    ) -> None:
         """With `within`, no file outside those folders and the workspace is read, but for the user's own."""
         self._within = (workspace, *map(Path, within)) if within else ()
         self.home = home
-        self.inputs = FileFingerprints()
+        self.inputs = inputs or FileFingerprints()
         self.warnings: list[str] = []
-        self._trusted = trusted
+        self.trusted = trusted
         upwards = (workspace, *workspace.parents)
         self.repository = next((f for f in upwards if self.inputs.exists(str(f / ".git"))), None)
         self.root = self.repository or workspace
@@ -69,7 +77,7 @@ class Reader:
         if (self.is_private(path) or not inside) and target.suffix.lower() != ".md":
             self.warnings.append(f"{path} leads to a file elsewhere that is not Markdown, and is ignored.")
             return False
-        if inside or from_user or self._trusted:
+        if inside or from_user or self.trusted:
             return True
         self.warnings.append(f"{path} leads outside the repository, and is ignored until `hotbed trust`.")
         return False

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
-from hotbed.instructions.front_matter import split_front_matter
+from hotbed.instructions.front_matter import as_flag, one_line, split_front_matter
 from hotbed.instructions.reader import Reader, real
 from hotbed.settings.home import Home
 
 NAME_LIMIT = 64
 DESCRIPTION_LIMIT = 1024
 _SHARED_FOLDERS = (".agents/skills", ".claude/skills")
-_FALSE = ("", "false", "no", "off", "0", "null", "~")
 
 
 class Skill(NamedTuple):
@@ -76,10 +75,6 @@ def _parse(path: Path, text: str) -> Skill:
     if well_formed(str(real(path))) != str(real(path)):
         raise ValueError("its path is not UTF-8")
     fields, body = split_front_matter(text)
-    name = _one_line(fields.get("name", ""), NAME_LIMIT) or _one_line(path.parent.name, NAME_LIMIT)
-    description = _one_line(fields.get("description") or body, DESCRIPTION_LIMIT)
-    return Skill(name, description, path, fields.get("disable-model-invocation", "").lower() in _FALSE)
-
-
-def _one_line(text: str, limit: int) -> str:
-    return well_formed(" ".join(text[:limit].split()))
+    name = one_line(fields.get("name", ""), NAME_LIMIT) or one_line(path.parent.name, NAME_LIMIT)
+    description = one_line(fields.get("description") or body, DESCRIPTION_LIMIT)
+    return Skill(name, description, path, not as_flag(fields.get("disable-model-invocation", "")))

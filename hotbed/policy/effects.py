@@ -48,6 +48,12 @@ class RunMcpTool(Struct, frozen=True):
     confirm: bool = False  # the server or the user's config wants it approved
 
 
+class RunCallerTool(Struct, frozen=True):
+    tool: str
+    read_only: bool
+    confirm: bool = False  # the caller wants it approved
+
+
 class RunHarnessTool(Struct, frozen=True):
     """A call that another harness would make itself."""
 
@@ -91,6 +97,7 @@ Effect = (
     | TypeIntoJob
     | StopJob
     | RunMcpTool
+    | RunCallerTool
     | RunHarnessTool
     | Connect
     | ConnectToPrivateAddress

@@ -15,6 +15,7 @@ from hotbed.policy.effects import (
     ConnectToPrivateAddress,
     Effect,
     ReadFile,
+    RunCallerTool,
     RunCommand,
     RunHarnessTool,
     RunMcpTool,
@@ -34,7 +35,7 @@ from hotbed.protocol.network import NetworkSpec
 from hotbed.sandbox.paths import is_within
 from hotbed.sandbox.spec import SandboxSpec
 from hotbed.settings.ceiling import Ceiling
-from hotbed.settings.declared import MODES, TurnSettings
+from hotbed.settings.declared import MODES, PermissionMode, TurnSettings, narrowed
 from hotbed.settings.home import Home
 from hotbed.settings.host_patterns import authority
 from hotbed.settings.profile import Profile
@@ -199,6 +200,8 @@ class Policy:
                 return self._stop_job(effect)
             case RunMcpTool():
                 return self._run_mcp_tool(effect)
+            case RunCallerTool():
+                return self._run_caller_tool(effect)
             case RunHarnessTool():
                 return self._run_harness_tool(effect)
             case Connect():
@@ -290,6 +293,13 @@ class Policy:
             return Ask(f"Call {effect.tool} on {effect.server}, outside the sandbox")
         return Allow()
 
+    def _run_caller_tool(self, effect: RunCallerTool) -> Verdict:
+        if self._mode == "read-only" and not effect.read_only:
+            return Deny(f"This turn is read-only, and {effect.tool} is not declared as such.")
+        if effect.confirm or (self._mode == "ask" and not effect.read_only):
+            return Ask(f"Call {effect.tool}")
+        return Allow()
+
     def _run_harness_tool(self, effect: RunHarnessTool) -> Verdict:
         if self._mode == "read-only" and not effect.read_only:
             return Deny("This turn is read-only.")
@@ -336,6 +346,14 @@ def narrowed_to_read_only(profile: Profile) -> Profile:
 
 def _unless_listed(host: str, port: int, ceiling: Ceiling) -> str | None:
     return None if is_listed(host, port, ceiling.hosts) else f"connect to {authority(host, port)}"
+
+
+def narrowed_to(profile: Profile, limit: PermissionMode | None) -> Profile:
+    """For a sub-agent that has a mode of its own."""
+    if limit == "read-only":
+        return narrowed_to_read_only(profile)
+    mode = narrowed(profile.settings.permission_mode, limit)
+    return replace(profile, settings=replace(profile.settings, permission_mode=mode))
 
 
 def _ask_for_host(reason: str, host: str, port: int) -> Ask:

@@ -69,6 +69,8 @@ def _subject(policy: Policy, effect: effects.Effect) -> Subject | None:
             return _command("unsandboxed", effect.command)
         case effects.RunMcpTool():
             return Subject("tool", f"{effect.server}/{effect.tool}")
+        case effects.RunCallerTool():
+            return Subject("tool", effect.tool)
         case effects.WriteMemory() if not effect.everywhere:
             return Subject("tool", "remember")
         case effects.Connect():

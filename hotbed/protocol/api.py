@@ -2,15 +2,18 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from hotbed.content.images import IMAGE_BYTES
 from hotbed.protocol.events import RuleKind
+from hotbed.settings.agents import AgentDefinition, AgentName, CallerTool
 from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import ApprovalMode, PermissionMode
 from hotbed.settings.harnesses import HarnessName
 
 BODY_LIMIT = 32 << 20
+RESULT_LIMIT = 4 << 20  # of a caller's tool
+METADATA_LIMIT = 16 << 10
 SESSION_ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 SESSION_ID_RULE = (
     "a session_id is 1 to 128 letters, digits, `_`, `.` or `-`, and starts with neither of the last two"
@@ -38,6 +41,9 @@ class NewSession(Caller, kw_only=True):
     permission_mode: PermissionMode | None = None
     harness: HarnessName | None = None
     worktree: bool = False  # work in a new git worktree of the workspace's repository
+    agent: AgentName | AgentDefinition | None = None
+    caller_tools: tuple[CallerTool, ...] = ()
+    metadata: dict[str, Any] = {}
 
 
 class ChangeSession(Body):
@@ -45,6 +51,10 @@ class ChangeSession(Body):
     max_permission_mode: PermissionMode | None = None  # a wider one than the session has changes nothing
     workspace: str | None = None  # where the workspace has moved to
     seen: bool = False  # takes a finished session out of the inbox
+    # Each of these replaces what the session has. An agent of null is the built-in one.
+    agent: AgentName | AgentDefinition | UnsetType | None = UNSET
+    caller_tools: tuple[CallerTool, ...] | UnsetType = UNSET
+    metadata: dict[str, Any] | UnsetType = UNSET
 
 
 class AttachedImage(Body):
@@ -64,6 +74,7 @@ class NewTurn(Caller, kw_only=True):
     idempotency_key: IdempotencyKey | None = None
     can_answer: bool | None = None
     aside: bool = False
+    output_schema: dict[str, Any] | None = None  # a JSON Schema that the answer must match
 
 
 class Compact(Caller, kw_only=True):
@@ -85,6 +96,13 @@ class Decision(Body):
     message: Annotated[str, Meta(max_length=100_000)] | None = None  # with a denial, or a question's answer
     env: dict[str, str] | None = None
     mcp_servers: dict[str, dict[str, Any]] = {}
+
+
+class ToolAnswer(Body):
+    """`result` is text or any other JSON. With `error`, the model is told that the call failed."""
+
+    result: Any = UNSET
+    error: bool | str | None = None
 
 
 class RulesQuery(Body):
@@ -152,6 +170,8 @@ class SessionsQuery(Body):
     cursor: str | None = None  # the last page's `next`
     workspace: str | None = None
     q: Annotated[str, Meta(max_length=1000)] = ""  # words that were said in the session
+    agent: AgentName | None = None
+    metadata: Annotated[dict[str, str], Meta(max_length=16)] = {}  # as `metadata[KEY]` or `metadata.KEY`
 
 
 class ApprovalsQuery(Body):

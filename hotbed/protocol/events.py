@@ -246,6 +246,25 @@ class PermissionResolved(EventPayload):
     message: str | None = None  # what the person said
 
 
+class ToolRequested(EventPayload):
+    """A call waits for the session's caller to run one of its tools, and to send the result."""
+
+    event_type = "tool_request"
+    request_id: str
+    call_id: str
+    tool_name: str
+    tool_args: dict[str, Any]
+    timeout_ms: int
+
+
+class OutputRejected(EventPayload):
+    """The answer does not match the turn's `output_schema`. Unless that was its last try, the model is told why."""
+
+    event_type = "output_rejected"
+    message: str
+    attempt: int
+
+
 class Steered(EventPayload):
     """The turn has taken in the steer with that `input_id`."""
 
@@ -337,6 +356,7 @@ class RunCompleted(EventPayload):
     steered_into: str | None = None
     ttft_us: FirstTokenTimes | None = None
     text: str | None = None  # the prompt of a turn that ended while it was still queued
+    output: Any = UNSET  # the parsed answer of a turn with an `output_schema` that succeeded
     context: ContextUse | None = None
 
 

@@ -14,6 +14,7 @@ from hotbed.protocol.records import (
     Answer,
     AssistantMessage,
     Compaction,
+    ConfigurationRecord,
     Events,
     Handover,
     Intent,
@@ -40,6 +41,7 @@ _DELTAS = frozenset({events.OutputDelta.event_type, events.ThinkingDelta.event_t
 _StepRecord = UserMessage | Note | AssistantMessage | Intent | ToolResult | AgentSession | Withdrawal
 _decode_record = msgspec.json.Decoder(_StepRecord).decode
 _decode_waiting = msgspec.json.Decoder(WaitingRecord).decode
+_decode_configuration = msgspec.json.Decoder(ConfigurationRecord).decode
 _decode_key = msgspec.json.Decoder(StepKey).decode
 _decode_events = msgspec.json.Decoder(Events).decode
 
@@ -116,6 +118,7 @@ class Fold:
         self.end: Position | None = None
         self.turns: dict[str, LoggedTurn] = {}
         self.settings: list[SessionSettings] = []
+        self.configuration: list[ConfigurationRecord] = []
         self.first_prompt = self.title = ""
         self.first_mode: str | None = None  # the permission mode of the first turn that ran
         self._wants_context, self._wants_turns, self._input_id = context, turns, input_id
@@ -145,6 +148,8 @@ class Fold:
                 waiting = _decode_waiting(record.line)
                 if self._input_id in (None, waiting.input_id):
                     self._turn(waiting.input_id, frame.start).add_waiting(waiting)
+            elif record.type in ("configuration", "metadata") and self._wants_turns:
+                self.configuration.append(_decode_configuration(record.line))
             elif record.type == "settings":
                 self.settings.append(msgspec.json.decode(record.line, type=SessionSettings))
         self.end = frame.end

@@ -12,14 +12,16 @@ from hotbed.protocol.events import (
     RuleKind,
     RunCompleted,
     RunFailed,
+    ToolRequested,
     decode_payload,
     encode_payload,
 )
 from hotbed.protocol.jobs import JobInfo, JobReport, JobRights, JobSummary
 from hotbed.protocol.records import Compaction, Content, ResumePoint, Step, Usage
 from hotbed.protocol.tool_spec import ToolLists
+from hotbed.settings.agents import AgentDefinition
 from hotbed.settings.fingerprints import FileFingerprints
-from hotbed.settings.profile import Profile
+from hotbed.settings.profile import Endpoint, Profile
 
 Stages = dict[str, int]  # nanoseconds by stage name
 EXIT_GRACE_OVER = 75
@@ -40,13 +42,15 @@ class SkillPaths(Struct, frozen=True, array_like=True):
 class WorkspacePrompt(Struct, omit_defaults=True):
     """What a workspace's files say to the model. It holds until one of `inputs` changes."""
 
-    system: str
+    system: str  # the built-in agent's part of the system prompt
     memory: str
     readable: tuple[str, ...]
     inputs: FileFingerprints
     warnings: tuple[str, ...] = ()
     git: str | None = ""  # None until the harness, which has the sandbox, has asked git
     skills: dict[str, SkillPaths] = {}  # by the command that starts each
+    instructions: str = ""  # the rest of the system prompt
+    agents: dict[str, str] = {}  # the descriptions of those in files, by name
 
 
 class LiveRange(Struct, frozen=True):
@@ -119,6 +123,7 @@ class StartTurn(ChannelFrame):
     kind: TurnKind = TurnKind.PROMPT
     resume: Resume | None = None
     jobs: JobSummary = "none"
+    output_schema: dict[str, Any] | None = None
 
 
 # From the runner to its harness.
@@ -183,6 +188,17 @@ class StopPrefill(ChannelFrame):
     """A turn needs the server."""
 
 
+class CallerResult(Struct, frozen=True):
+    text: str
+    failed: bool
+
+
+class SubAgent(Struct, frozen=True):
+    definition: AgentDefinition
+    model: Endpoint | None  # if it has one of its own
+    warnings: list[str]
+
+
 class RequestResult(ChannelFrame):
     """The reply to the RunnerRequest with that request_id."""
 
@@ -193,6 +209,8 @@ class RequestResult(ChannelFrame):
     ruled: bool | None = None  # for CheckRules: whether the rules allow it, if they say
     job: JobReport | None = None
     ended_jobs: list[JobInfo] = []
+    caller_result: CallerResult | None = None
+    sub_agent: SubAgent | None = None
 
 
 Control = Cancel | Steer | Pause | Reconnect | ExpectPrompt | StartPrefill | StopPrefill | RequestResult
@@ -340,6 +358,16 @@ class WithdrawQuestion(RunnerRequest):
     call_id: str
 
 
+class RequestTool(RunnerRequest):
+    """A `Sync` that is answered once the caller has run its tool, or has failed to in time."""
+
+    request: ToolRequested  # the supervisor gives it its request_id
+
+
+class FindSubAgent(RunnerRequest):
+    name: str
+
+
 class StartJob(RunnerRequest):
     command: str
     env: dict[str, str]
@@ -392,6 +420,8 @@ FromRunner = (
     | CheckRules
     | RequestApproval
     | WithdrawQuestion
+    | RequestTool
+    | FindSubAgent
     | RequestPause
     | StartJob
     | UseJob

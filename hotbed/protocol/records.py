@@ -253,6 +253,22 @@ class SessionSettings(Struct, frozen=True, omit_defaults=True, tag_field="type",
     exposure: str | None = None  # the first one counts
 
 
+class Configuration(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="configuration"):
+    """The session's agent and its caller's tools from here on. One that is absent stays as it was."""
+
+    agent: Raw = Raw()
+    caller_tools: Raw = Raw()
+
+
+class Metadata(Struct, frozen=True, tag_field="type", tag="metadata"):
+    """The caller's own data about the session, which the model never sees."""
+
+    metadata: Raw
+
+
+ConfigurationRecord = Configuration | Metadata
+
+
 class ResumePoint(Struct, frozen=True, tag_field="type", tag="resume_point"):
     """The step in which a turn waits for a person, and what the turn has spent until then."""
 

@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from hotbed.protocol.api import RuleScope
 from hotbed.protocol.events import CallDiff, Question, Rule, RuleKind
 from hotbed.protocol.sidecar import Health
+from hotbed.settings.agents import AgentDefinition, CallerTool
 from hotbed.settings.declared import PermissionMode
 
 # A line of the log, passed on as it is stored.
@@ -43,6 +44,8 @@ class SessionSummary(Struct, kw_only=True):
     turns: int
     state: Literal["idle", "running", "waiting", "unseen"] = "idle"
     outcome: str | None = None
+    agent: str | AgentDefinition | None = None
+    metadata: dict[str, Any] = {}
     snippet: str | UnsetType = UNSET  # only in a search's results
 
 
@@ -57,6 +60,7 @@ class SessionDetail(SessionSummary, kw_only=True):
 
     active_turns: list[ActiveTurn]
     log: str
+    caller_tools: tuple[CallerTool, ...] = ()
     last_ttft: str | UnsetType | None = UNSET
 
 
@@ -88,6 +92,30 @@ class ApprovalList(Struct):
     """Oldest first."""
 
     approvals: list[WaitingRequest]
+
+
+class WaitingToolRequest(Struct, kw_only=True):
+    """The payload of a `tool_request` event, with its turn. `claimed` says that a caller has set out to run it."""
+
+    input_id: str
+    request_id: str
+    asked_at: str
+    claimed: bool
+    call_id: str
+    tool_name: str
+    tool_args: dict[str, Any]
+    timeout_ms: int
+    parent_call_id: str | None = None
+
+
+class ToolRequestList(Struct):
+    """Oldest first."""
+
+    tool_requests: list[WaitingToolRequest]
+
+
+class ToolRequestTaken(Struct):
+    request_id: str
 
 
 class Inbox(Struct):

@@ -29,6 +29,8 @@ NAMES = (
     ".claude/settings.json",
     ".claude/settings.local.json",
     ".claude/hooks",
+    ".claude/agents",
+    ".agents/agents",
     ".codex/config.toml",
     ".cursor/mcp.json",
     ".cursor/hooks.json",

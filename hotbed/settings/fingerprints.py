@@ -75,6 +75,10 @@ class FileFingerprints(Struct):
         return content
 
     def names(self, folder: str) -> list[str]:
+        parent = os.path.dirname(folder)
+        if not os.access(parent, os.F_OK):  # then one look at it covers all the folders that it would hold
+            self.absent += [] if parent in self.absent else [parent]
+            return []
         listing = self.read(folder, 0)
         return [os.fsdecode(name) for name in listing.split(b"\0")] if listing else []
 

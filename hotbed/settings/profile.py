@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from hotbed.content.redaction import redact
+from hotbed.settings.agents import AgentDefinition, CallerTool
 from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.harnesses import AcpCommand
@@ -54,6 +55,13 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
     token_file: str = ""  # holds the key, and is rewritten before that expires
     takes_images: bool = True  # unless its server says otherwise
     can_think: bool = True  # likewise
+    self_hosted: bool = False  # the server is known to be llama-server, LM Studio, vLLM or SGLang
+
+    @property
+    def takes_schema_beside_tools(self) -> bool:
+        """Whether the model can still call tools while its answer is held to a schema."""
+        vendors = ("anthropic", "openai", "openai-responses", SCRIPTED)
+        return self.provider in vendors and not (self.self_hosted or self.is_ollama)
 
     @property
     def label(self) -> str:
@@ -95,6 +103,9 @@ class Profile(Struct, frozen=True):
     under_ask: bool = False  # it was narrowed from `ask` mode, and must still ask for what that asks for
     asks_user: bool = False  # the agent has the `ask_user` tool
     ceiling: Ceiling | None = None
+    agent: AgentDefinition = AgentDefinition()
+    parent_agents: tuple[AgentDefinition, ...] = ()  # of a named sub-agent, which has no tool that they lack
+    caller_tools: tuple[CallerTool, ...] = ()
 
     @property
     def model_label(self) -> str:
@@ -103,6 +114,13 @@ class Profile(Struct, frozen=True):
     @property
     def scripted(self) -> bool:
         return self.model is not None and self.model.provider == SCRIPTED
+
+    @property
+    def offers_mcp(self) -> bool:
+        return all(agent.offers_mcp for agent in (self.agent, *self.parent_agents))
+
+    def offers(self, tool: str) -> bool:
+        return all(agent.offers(tool) for agent in (self.agent, *self.parent_agents))
 
     def redact(self, text: str) -> str:
         return redact(text, self.secrets)

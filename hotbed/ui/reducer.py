@@ -104,6 +104,9 @@ class EventReducer:
             case events.ModelRetry():
                 yield items.AnswerBreak()
                 yield items.Notice(f"{payload.message} Trying again in {payload.delay_ms / 1000:.1f} s.")
+            case events.OutputRejected():
+                yield items.AnswerBreak()
+                yield items.Notice(f"the answer was refused: {payload.message}")
             case events.ModelFallback():
                 yield items.AnswerBreak()
                 yield items.Notice(f"{payload.message} Going on with {payload.model}.")

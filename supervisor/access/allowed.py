@@ -18,14 +18,28 @@ from hotbed.settings import parsing
 from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import PermissionMode, narrowed
 
+_CONFIGURATION = (
+    "agent",
+    "caller_tools",
+    "metadata",
+)  # an agent's mode is held to the ceiling like any other
 # Not `env`, `mcp_servers` or `harness`: each of them can start a program or name a server.
 _FIELDS: Mapping[type[Struct], set[str]] = {
     api.Caller: {"settings"},
-    api.NewSession: {"settings", "workspace", "session_id", "model", "permission_mode", "worktree"},
-    api.ChangeSession: {"model", "max_permission_mode", "workspace", "seen"},
+    api.NewSession: {
+        "settings",
+        "workspace",
+        "session_id",
+        "model",
+        "permission_mode",
+        "worktree",
+        *_CONFIGURATION,
+    },
+    api.ChangeSession: {"model", "max_permission_mode", "workspace", "seen", *_CONFIGURATION},
+    api.ToolAnswer: {"result", "error"},
     api.NewTurn: {
         *("settings", "text", "images", "model", "permission_mode", "approvals"),
-        *("idempotency_key", "can_answer", "aside"),
+        *("idempotency_key", "can_answer", "aside", "output_schema"),
     },
     api.Compact: {"settings", "idempotency_key"},
     api.CancelTurn: {"input_id"},
@@ -53,7 +67,8 @@ def hold_request(ceiling: Ceiling, body: Struct) -> None:
     settings = parsing.from_keys(given.get("settings", {}), "the request")
     if refused := settings.keys() - _SETTINGS:
         raise _forbidden(f"change the setting `{min(refused)}`")
-    for mode in filter(None, (given.get("permission_mode"), settings.get("permission_mode"))):
+    modes = given.get("permission_mode"), settings.get("permission_mode")
+    for mode in filter(None, (*modes, getattr(given.get("agent"), "permission_mode", None))):
         require_mode(ceiling, mode)
     if "workspace" in given:
         _require_folder(ceiling, given["workspace"], with_worktree="worktree" in given)

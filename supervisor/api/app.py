@@ -21,6 +21,7 @@ from supervisor.api.rule_routes import RuleRoutes
 from supervisor.api.session_routes import SessionRoutes
 from supervisor.api.settings_routes import SettingsRoutes
 from supervisor.api.token_routes import TokenRoutes
+from supervisor.api.tool_routes import ToolRoutes
 from supervisor.api.turn_routes import TurnRoutes
 from supervisor.api.worktree_routes import WorktreeRoutes
 from supervisor.doctor.examination import Doctor
@@ -53,6 +54,7 @@ def build_app(
 
     routes = [
         *TurnRoutes(daemon).table(),  # first, since the router tries a prefix's routes in order
+        *ToolRoutes(daemon).table(),
         *SessionRoutes(daemon).table(),
         *SettingsRoutes(daemon).table(),
         *RuleRoutes(daemon).table(),

@@ -97,7 +97,9 @@ def _parameters(route: Route, schemas: dict[str, Schema]) -> Iterator[Schema]:
     if route.query:
         query = schemas[route.query.__name__]
         for name, schema in query["properties"].items():
-            yield {"name": name, "in": "query", "required": name in query["required"], "schema": _set(schema)}
+            style = {"style": "deepObject", "explode": True} if schema.get("type") == "object" else {}
+            required = name in query["required"]
+            yield {"name": name, "in": "query", "required": required, "schema": _set(schema), **style}
     if route.streams:
         yield _RESUME
 

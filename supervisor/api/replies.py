@@ -1,7 +1,9 @@
 """Reading JSON bodies, and writing JSON replies and errors."""
 
 import contextlib
+import re
 import sqlite3
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -22,6 +24,7 @@ from supervisor.store.errors import is_out_of_space, storage_failure
 log = structlog.get_logger()
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 B = TypeVar("B", bound=msgspec.Struct)
+_MEMBER = re.compile(r"(?P<object>\w+)(?:\[(?P<bracketed>.+)\]|\.(?P<dotted>.+))", re.DOTALL)  # in a query
 
 _STATUS = {
     "unauthorized": 401,
@@ -35,6 +38,7 @@ _STATUS = {
     "token_exists": 409,
     "session_exists": 409,
     "session_busy": 409,
+    "request_claimed": 409,
     "session_damaged": 409,
     "newer_format": 409,
     "no_running_turn": 409,
@@ -124,7 +128,14 @@ def _decoded(body: bytes, declared: type[B]) -> B:
 
 
 def read_query(request: web.Request, declared: type[B]) -> B:
+    fields: dict[str, object] = {}
+    objects: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for name, value in request.query.items():
+        if member := _MEMBER.fullmatch(name):
+            objects[member["object"]][member["bracketed"] or member["dotted"]] = value
+        else:
+            fields.setdefault(name, value)
     try:
-        return msgspec.convert(dict(request.query), declared, strict=False)
+        return msgspec.convert({**objects, **fields}, declared, strict=False)
     except msgspec.ValidationError as error:
         raise HotbedError("bad_request", f"The query is not valid: {error}.") from None

@@ -80,6 +80,7 @@ class SessionRoutes:
             await session.mark_seen()
         if body.workspace is not None:
             await self._control.move(session, existing_folder(body.workspace))
+        await self._control.configure(session, body, grant_of(request).ceiling)
         await self._control.change(session, SessionSettings(body.model, body.max_permission_mode))
         return self._described(session)
 
@@ -89,7 +90,7 @@ class SessionRoutes:
 
     async def page(self, request: web.Request) -> replies.SessionPage:
         query = read_query(request, api.SessionsQuery)
-        chosen = SessionFilter(query.workspace, grant_of(request).folders())
+        chosen = SessionFilter(query.workspace, grant_of(request).folders(), query.agent, query.metadata)
         if query.q.strip():
             found, cursor = await self._sessions.found(query.q, chosen, query.cursor, query.limit)
             matches = [
@@ -137,7 +138,12 @@ class SessionRoutes:
             if turn.row.state != StoredState.DONE
         ]
         summary = msgspec.structs.asdict(summary_of(session.stored.row, self._turns))
-        return replies.SessionDetail(**summary, active_turns=active, log=session.stored.journal.path)
+        return replies.SessionDetail(
+            **summary,
+            active_turns=active,
+            caller_tools=session.stored.row.caller_tools,
+            log=session.stored.journal.path,
+        )
 
     async def _session(self, request: web.Request) -> LiveSession:
         return await self._sessions.get(request.match_info["session_id"])

@@ -62,6 +62,7 @@ def serve(wanted: Wanted, info: ServerInfo) -> Served:
         max_output_tokens=_output_limit(wanted, facts),
         takes_images=facts.images is not False,
         can_think=facts.reasoning is not False,
+        self_hosted=listed is not None and (listed.runs_there or "max_model_len" in facts.window_source),
     )
     return Served(endpoint, window, free=free, rates=wanted.rates or (FREE if free else facts.rates))
 

@@ -20,6 +20,7 @@ class Files(Struct):
     trusted: bool
     warnings: list[str]
     inputs: FileFingerprints
+    trusted_agents: frozenset[str] = frozenset()  # the digests of their files
 
 
 def read_files(home: Home, workspace: str, trusted_digests: set[str]) -> Files:
@@ -29,7 +30,9 @@ def read_files(home: Home, workspace: str, trusted_digests: set[str]) -> Files:
     content = None if path == home.config_file else read_config(inputs, path)
     servers = read_config(inputs, servers_path)
     mcp = {home.mcp_file: read_config(inputs, home.mcp_file)}
-    if config_digest(content, servers) not in trusted_digests:
+    digest = config_digest(content, servers)
+    accepted = [parts for parts in map(str.split, trusted_digests) if parts[:1] == [digest]]
+    if not accepted:
         warnings = [
             f"{name} is new or has changed, and is ignored until you run `hotbed trust` there."
             for name, found in ((path, content), (servers_path, servers))
@@ -40,7 +43,8 @@ def read_files(home: Home, workspace: str, trusted_digests: set[str]) -> Files:
     for name in parsing.only(parsing.DAEMON, own.values):
         warnings.append(f"{name} in {path} is ignored: set it in {home.config_file}.")
         del own.values[name]
-    return Files(config.under(own), mcp | {servers_path: servers}, True, warnings, inputs)
+    agents = frozenset(agent for parts in accepted for agent in parts[1:])
+    return Files(config.under(own), mcp | {servers_path: servers}, True, warnings, inputs, agents)
 
 
 def user_config(home: Home, inputs: FileFingerprints) -> Config:

@@ -14,6 +14,7 @@ from hotbed.settings.sources import Source
 from supervisor.mcp.config import REQUEST
 from supervisor.model_servers.windows import Served
 from supervisor.profiles.models import Models
+from supervisor.store.rows import SessionRow
 
 
 class Resolved(Struct):
@@ -31,6 +32,7 @@ class Resolved(Struct):
     sources: tuple[Source, ...] = ()
     served: dict[str, Served] = {}  # the models as their servers have them, and as `profile` holds them
     kept: SessionSettings | None = None  # the session's own, at the time
+    configured: tuple[str | None, str | None] = (None, None)  # likewise its agent and tools, as JSON
     arm: str = ""
     arms: "tuple[Resolved, ...]" = ()  # under HB_AB, itself as each arm would have it
 
@@ -39,10 +41,12 @@ class Resolved(Struct):
         """The main model's window is not known for sure until Ollama has loaded it."""
         return "model" in self.served and self.served["model"].provisional
 
-    def holds_for(self, caller: Caller, revision: int, kept: SessionSettings) -> bool:
-        asked = caller.settings, caller.env, caller.mcp_servers, revision, kept
+    def holds_for(self, caller: Caller, revision: int, row: SessionRow) -> bool:
+        asked = caller.settings, caller.env, caller.mcp_servers, revision, row.settings
         made_from = self.settings, self.env, self.mcp_servers, self.revision, self.kept
-        return asked == made_from and caller.ceiling == self.profile.ceiling and not self.inputs.changed()
+        is_same_agent = self.configured == (row.agent_json, row.caller_tools_json)
+        is_same = asked == made_from and is_same_agent and caller.ceiling == self.profile.ceiling
+        return is_same and not self.inputs.changed()
 
     def fill_in(self, caller: Caller) -> None:
         """A steer or a prewarm that brings no environment or settings goes on with these."""

@@ -1,4 +1,4 @@
-"""From a caller to a profile. Later wins: config, trusted workspace config, environment, session, request.
+"""From a caller to a profile. Later wins: config, trusted workspace config, environment, agent, session, request.
 
 Only the request can take a turn past the session's `max_permission_mode`.
 """
@@ -13,9 +13,12 @@ from msgspec import structs
 from hotbed.policy.ceiling import held_to
 from hotbed.policy.project import project_of
 from hotbed.protocol.api import Caller
+from hotbed.protocol.frames import SubAgent
 from hotbed.protocol.models import ListModels, UsableModels
 from hotbed.protocol.sidecar import Health
 from hotbed.settings import harnesses, parsing, providers
+from hotbed.settings.agents import AgentDefinition
+from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.config import Config
 from hotbed.settings.declared import DaemonSettings, PermissionMode, TurnSettings, narrowed
 from hotbed.settings.experiment import Experiment
@@ -28,6 +31,12 @@ from supervisor.mcp.sidecar import Sidecar
 from supervisor.model_servers.cache import ServerCache
 from supervisor.model_servers.sources import ModelSources
 from supervisor.processes.children import Children
+from supervisor.profiles.agents import (
+    AgentLookup,
+    ChosenAgent,
+    require_built_in,
+    with_caller_tools,
+)
 from supervisor.profiles.ceilings import hooks_under, require_usable, servers_under
 from supervisor.profiles.environment import Environments
 from supervisor.profiles.exposure import limited_to
@@ -112,7 +121,7 @@ class Profiles:
     ) -> Resolved:
         """`last` is what the session's previous caller got. It is used again if it still holds."""
         resolved = last
-        if resolved is None or not resolved.holds_for(caller, self._revision, session.row.settings):
+        if resolved is None or not resolved.holds_for(caller, self._revision, session.row):
             await session.recall_mode()
             if session.row.turns or after_restart:
                 resolved = await self._resolve(session, caller, after_restart)
@@ -156,9 +165,13 @@ class Profiles:
         chosen = (settings.model, env.get("HB_MODEL"), config.values.get("model"))
         return CallersProviders(config, env, self._model_sources, chosen)
 
-    def permission_mode(self, workspace: str, caller: Caller) -> PermissionMode:
+    def permission_mode(
+        self, workspace: str, caller: Caller, agent: str | AgentDefinition | None
+    ) -> PermissionMode:
         """The one that this caller's turn would have in a new session. Needs no model."""
-        return self.settings_in(workspace, caller).permission_mode
+        files = self._files(workspace)
+        chosen = AgentLookup(workspace, self._home, files, caller.ceiling).agent(agent)
+        return self._settings_of(caller, files, chosen)[0].permission_mode
 
     def settings_in(self, workspace: str, caller: Caller) -> TurnSettings:
         """Those that this caller's turn would have in a new session, before any model is chosen for it."""
@@ -182,6 +195,30 @@ class Profiles:
         settings, variables = self._settings_of(Caller(env=env), files)
         return await self._providers(files.config, variables, settings).full_name(name)
 
+    def check_agent(self, workspace: str, agent: str | AgentDefinition, ceiling: Ceiling | None) -> None:
+        AgentLookup(workspace, self._home, self._files(workspace), ceiling).check(agent)
+
+    async def sub_agent(self, session: StoredSession, resolved: Resolved, name: str) -> SubAgent:
+        """For a `task` of the turn that has `resolved`. Raises HotbedError."""
+        workspace, profile = session.row.workspace, resolved.profile
+        files = self._files(workspace)
+        lookup = AgentLookup(workspace, self._home, files, profile.ceiling)
+        chosen = await asyncio.to_thread(lookup.sub_agent, profile.agent, name)
+        # Its mode needs no trust, since a sub-agent's can only be narrower than its parent's.
+        values, warnings = chosen.under(
+            {"fast_model": profile.settings.fast_model, "permission_mode": "full"}
+        )
+        if "model" not in values:
+            return SubAgent(chosen.definition, None, warnings)
+        env = self._environments.for_caller(resolved.env or {}, files.config).variables
+        settings = structs.replace(profile.settings, model=values["model"], fast_model="", fallback_model="")
+        known = self._providers(files.config, env, settings)
+        _, models = await built_in_profile(settings, known, wait_for_facts=True)
+        for token in models.tokens:
+            await self._model_sources.tokens.require(token)
+        await self._servers.update(models.askable, new_session=False)
+        return SubAgent(chosen.definition, models.served(self._servers)["model"].endpoint, warnings)
+
     def mcp_sources(self, workspace: str, caller: Caller) -> Configured:
         """The MCP servers that this caller's turn would have. Needs no session and no model."""
         files = self._files(workspace)
@@ -190,11 +227,14 @@ class Profiles:
         configured.unusable += [Health("workspace", "disabled", error=warning) for warning in files.warnings]
         return configured
 
-    def _settings_of(self, caller: Caller, files: Files) -> tuple[TurnSettings, dict[str, str]]:
+    def _settings_of(
+        self, caller: Caller, files: Files, agent: ChosenAgent | None = None
+    ) -> tuple[TurnSettings, dict[str, str]]:
         """Outside any session. Also gives the variables."""
         env = self._environments.for_caller(caller.env or {}, files.config).variables
         requested = parsing.from_keys(caller.settings, "the request")
-        values = files.config.values | parsing.from_environment(env) | requested
+        values = files.config.values | parsing.from_environment(env)
+        values = (agent.under(values)[0] if agent else values) | requested
         settings = TurnSettings(**parsing.only(parsing.TURN, values))
         return held_to(caller.ceiling, settings) if caller.ceiling else settings, env
 
@@ -205,7 +245,7 @@ class Profiles:
         new = _NewSession(row.workspace, row.model, row.permission_mode, row.harness, digests)
         if self._latest_new:
             latest, resolved = self._latest_new
-            if latest == new and resolved.holds_for(caller, self._revision, row.settings):
+            if latest == new and resolved.holds_for(caller, self._revision, row):
                 return resolved
         resolved = await self._resolve(session, caller, after_restart=False)
         # These depend on more than the config files: on PATH, on other folders, or on Ollama's answer.
@@ -221,12 +261,17 @@ class Profiles:
 
         requested = parsing.from_keys(caller.settings, "the request")
         asked = _asked_of(session, requested)
-        values = config.values | parsing.from_environment(env.variables) | asked
+        configured = session.row.agent_json, session.row.caller_tools_json
+        caller_tools = session.row.caller_tools
+        agent = AgentLookup(workspace, self._home, files, caller.ceiling).agent(session.row.agent)
+        values, about_agent = agent.under(config.values | parsing.from_environment(env.variables))
+        values |= asked
         values |= parsing.from_keys({"harness": session.row.harness}, "the session")
         settings = TurnSettings(**parsing.only(parsing.TURN, values))
         warnings = (
             files.warnings + self._daemon_wide_differences(values) + parsing.likely_typos(env.variables)
         )
+        warnings += about_agent
         mode = narrowed(settings.permission_mode, kept.max_permission_mode)
         if mode != settings.permission_mode and "permission_mode" not in requested:
             if "permission_mode" in values:
@@ -255,6 +300,8 @@ class Profiles:
             )
             warnings += mcp.warnings()
         else:
+            if any(configured):
+                require_built_in(settings.harness)
             mcp, models = Configured(workspace), Models()
             profile = acp_profile(settings, config, env.variables, env.for_tools)
             warnings += unapplied(settings.harness, config, asked, caller.mcp_servers)
@@ -267,6 +314,8 @@ class Profiles:
             trusted=files.trusted,
             ceiling=caller.ceiling,
             hooks=hooks_under(caller.ceiling, profile.hooks),
+            agent=with_caller_tools(agent.definition, caller_tools),
+            caller_tools=caller_tools,
             # The first turn decides, since a change of tools would cost the provider's cache.
             asks_user=kept.asks_user or (settings.approvals == "wait" and not session.row.turns),
             secrets=tuple(sorted(secrets | concealable(mcp.secrets()))),
@@ -285,6 +334,7 @@ class Profiles:
             models,
             tuple(mcp.sources),
             kept=kept,
+            configured=configured,
         ).with_arms(self._experiment.arms(profile.settings, chosen))
 
     def _files(self, workspace: str) -> Files:

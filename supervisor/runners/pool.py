@@ -42,6 +42,16 @@ _REPRIMES = 3
 _MAX_SUCCESSORS = 2  # sessions at once, so that a burst of turns does not take twice the memory
 
 
+def _prompt_key(session: LiveSession, profile: Profile) -> object:
+    return (
+        session.stored.row.workspace,
+        profile.ceiling,
+        profile.trusted,
+        profile.agent.instructions,
+        profile.agent.memory,
+    )
+
+
 class Claim(NamedTuple):
     runner: Runner
     start: str  # one of ttft.STARTS
@@ -221,14 +231,11 @@ class Pool:
             session.id, workspace, home.state, home.config, profile, env, relay.path, relay.token
         )
         return PrimeRunner(
-            config,
-            session.stored.live_range(),
-            self._prompts.get((workspace, profile.ceiling, profile.trusted)),
+            config, session.stored.live_range(), self._prompts.get(_prompt_key(session, profile))
         )
 
     def keep_prompt(self, session: LiveSession, profile: Profile, prompt: WorkspacePrompt) -> None:
-        key = (session.stored.row.workspace, profile.ceiling, profile.trusted)
-        self._prompts.put(key, prompt, len(msgspec.json.encode(prompt)))
+        self._prompts.put(_prompt_key(session, profile), prompt, len(msgspec.json.encode(prompt)))
 
     def status(self) -> PoolStatus:
         server = self.fork_server

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import weakref
+from collections.abc import Sequence
 
 import msgspec
 
@@ -17,7 +18,7 @@ from cache.resident import ResidentReader
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import SESSION_ID, HistoryQuery
 from hotbed.protocol.events import SessionChanged, now
-from hotbed.protocol.records import SessionSettings
+from hotbed.protocol.records import ConfigurationRecord, SessionSettings
 from hotbed.protocol.replies import HistoryPage
 from hotbed.settings.home import Home
 from supervisor.profiles.resolved import Resolved
@@ -125,10 +126,16 @@ class Sessions:
         self._recent.discard(session.id)
         self._open.pop(session.id.lower(), None)
 
-    async def store(self, session: LiveSession) -> None:
+    async def store(self, session: LiveSession, configuration: Sequence[ConfigurationRecord] = ()) -> None:
+        """With a `configuration`, its log begins now and not at its first turn."""
         try:
+            if configuration:
+                async with session.stored.maintenance:
+                    await session.stored.configure(configuration)
             await self._database.write(session.stored.saved())
         except Exception as error:
+            with contextlib.suppress(OSError):  # or a restart would list it
+                await self._remove_files(session)
             self.abandon(session)
             raise storage_failure(error, session.id) from None
         self._feed.note_creation(session)
@@ -141,6 +148,19 @@ class Sessions:
         try:
             if not session.stored.deleted:
                 await self._database.write(session.stored.saved())
+        except STORAGE_ERRORS as error:
+            raise storage_failure(error, session.id) from None
+        await self.announce_change(session)
+
+    async def configure(self, session: LiveSession, records: Sequence[ConfigurationRecord]) -> None:
+        stored = session.stored
+        await stored.open()
+        try:
+            async with stored.maintenance:
+                if stored.deleted:
+                    raise HotbedError("session_not_found", f"The session {session.id} has been removed.")
+                await stored.configure(records)
+                await self._database.write(stored.saved())
         except STORAGE_ERRORS as error:
             raise storage_failure(error, session.id) from None
         await self.announce_change(session)
@@ -160,6 +180,8 @@ class Sessions:
         row.harness, row.max_permission_mode = old.harness, old.max_permission_mode
         row.exposure = old.exposure
         row.asks_user = old.asks_user
+        for record in row.changes_to(old):
+            row.configure(record)
         assert source.stored.journal.end is not None
         end = source.stored.journal.end.offset if until is None else until
         session = self._keep(row)
@@ -169,7 +191,7 @@ class Sessions:
                 await asyncio.to_thread(copy_session, self._home, source.id, row, end)
                 if source.stored.deleted:
                     raise HotbedError("session_not_found", f"The session {source.id} has been removed.")
-                await session.stored.reindex()
+                await session.stored.reindex_configured_as(old)
         except (*STORAGE_ERRORS, HotbedError) as error:
             with contextlib.suppress(OSError):  # or the half-made fork would be listed after a restart
                 await self._remove_files(session)
@@ -192,7 +214,7 @@ class Sessions:
                 session.stored.require_idle()
                 report = await asyncio.to_thread(verify.repair, path, session.stored.row.header())
                 session.stored.journal.forget_file()
-                await session.stored.reindex()
+                await session.stored.reindex_configured_as(session.stored.row)
                 return _with_lost_end(report, known)
             except STORAGE_ERRORS as error:
                 raise storage_failure(error, session.id) from None

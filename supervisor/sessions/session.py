@@ -1,12 +1,14 @@
 """A session that is in use: what the daemon holds of it in memory, beside what is stored."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 
 from cache.log import Position
 from supervisor.profiles.resolved import Resolved
 from supervisor.sessions.feed import EncodedEvent, Watcher
 from supervisor.sessions.post_turn_events import PostTurnEvents
+from supervisor.sessions.tool_requests import ToolRequests
 from supervisor.store.database import Database
 from supervisor.store.session import StoredSession
 from supervisor.telemetry.recorder import PromptCacheHistory
@@ -28,6 +30,10 @@ class LiveSession:
         self.prompt_cache = PromptCacheHistory()
         self._next_arm = ""
         self._on_seen = on_seen
+
+    @functools.cached_property
+    def tool_requests(self) -> ToolRequests:
+        return ToolRequests()
 
     def add_post_turn_event(self, input_id: str, event: EncodedEvent) -> None:
         self.post_turn_events.add(input_id, event)

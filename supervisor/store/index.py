@@ -46,6 +46,8 @@ class LogIndex:
         row.title = self._fold.title or row.title
         for change in self._fold.settings:
             row.apply(change)
+        for record in self._fold.configuration:
+            row.configure(record)
 
 
 def read_turn(path: str, row: TurnRow) -> LoggedTurn:

@@ -66,6 +66,12 @@ MIGRATIONS = (
     """
     CREATE TABLE IF NOT EXISTS tokens (name TEXT PRIMARY KEY, digest TEXT UNIQUE, info BLOB);
     """,
+    # 9. A session's own agent, its caller's tools and its metadata.
+    """
+    ALTER TABLE sessions ADD agent_json TEXT;
+    ALTER TABLE sessions ADD caller_tools_json TEXT;
+    ALTER TABLE sessions ADD metadata_json TEXT;
+    """,
 )
 VERSION = len(MIGRATIONS)
 

@@ -1,17 +1,21 @@
 """The database's rows. Each field has the name of its column."""
 
 from enum import StrEnum
+from typing import Any
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 
 from cache.log import Position
 from hotbed.protocol.events import RuleKind
-from hotbed.protocol.records import SessionSettings
+from hotbed.protocol.records import Configuration, ConfigurationRecord, Metadata, SessionSettings
+from hotbed.settings.agents import AgentDefinition, CallerTool
 from hotbed.settings.declared import PermissionMode, narrowed
 
 # Between a turn's logged events and those made up for it after a crash. It is more than can be sent and
 # not yet logged: a runner is paused long before that.
 SEQUENCE_JUMP = 1_000_000
+_decode_agent = msgspec.json.Decoder(str | AgentDefinition).decode
 
 
 def position(offset: int, seq: int) -> Position | None:
@@ -40,6 +44,41 @@ class SessionRow(Struct):
     shares_spill: bool = False  # a fork whose log may still name its source's spilled output
     asks_user: bool = False
     unseen: str | None = None  # how its last turn ended, until someone has looked
+    agent_json: str | None = None
+    caller_tools_json: str | None = None
+    metadata_json: str | None = None
+
+    @property
+    def agent(self) -> str | AgentDefinition | None:
+        return _decode_agent(self.agent_json) if self.agent_json else None
+
+    @property
+    def caller_tools(self) -> tuple[CallerTool, ...]:
+        return msgspec.json.decode(self.caller_tools_json or "[]", type=tuple[CallerTool, ...])
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.metadata_json or "{}", type=dict[str, Any])
+
+    def configure(self, record: ConfigurationRecord) -> None:
+        if isinstance(record, Metadata):
+            self.metadata_json = _unless_empty(record.metadata)
+            return
+        if record.agent:
+            self.agent_json = _unless_empty(record.agent)
+        if record.caller_tools:
+            self.caller_tools_json = _unless_empty(record.caller_tools)
+
+    def changes_to(self, other: "SessionRow") -> list[ConfigurationRecord]:
+        """The records that would give it the other's agent, tools and metadata."""
+        records: list[ConfigurationRecord] = []
+        if (self.agent_json, self.caller_tools_json) != (other.agent_json, other.caller_tools_json):
+            records.append(
+                Configuration(Raw(other.agent_json or "null"), Raw(other.caller_tools_json or "[]"))
+            )
+        if self.metadata_json != other.metadata_json:
+            records.append(Metadata(Raw(other.metadata_json or "{}")))
+        return records
 
     @property
     def settings(self) -> SessionSettings:
@@ -70,6 +109,11 @@ class SessionRow(Struct):
             "exposure",
         )
         return {name: getattr(self, name) for name in names} | ({"asks_user": True} if self.asks_user else {})
+
+
+def _unless_empty(encoded: Raw) -> str | None:
+    text = bytes(encoded).decode()
+    return None if text in ("null", "[]", "{}") else text
 
 
 class StoredState(StrEnum):

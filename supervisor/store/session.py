@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 
 import msgspec
 import structlog
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.frames import LiveRange
-from hotbed.protocol.records import Compaction, SessionSettings
+from hotbed.protocol.records import Compaction, ConfigurationRecord, SessionSettings
 from hotbed.settings.home import Home
 from supervisor.store.database import Database, Statement, locate_turn, mark_seen, save_session
 from supervisor.store.errors import STORAGE_ERRORS, storage_failure
@@ -56,6 +57,28 @@ class StoredSession:
         if self.has_log:
             written = self.journal.append(msgspec.json.encode(change))
             written.add_done_callback(lambda done: done.exception())  # the next write tries it again
+
+    async def configure(self, records: Sequence[ConfigurationRecord]) -> None:
+        """They take effect once the log has them. The caller saves the row. Raises what storage does."""
+        await asyncio.gather(
+            *(self.journal.append(msgspec.json.encode(each), retry=False) for each in records)
+        )
+        for record in records:
+            self.row.configure(record)
+
+    async def reindex_configured_as(self, wanted: SessionRow) -> None:
+        """For a log that was copied in part, or repaired, and so may lack the latest configuration."""
+        wanted = msgspec.structs.replace(wanted)
+        self.row.agent_json = self.row.caller_tools_json = self.row.metadata_json = None
+        try:
+            await self.reindex()
+        finally:
+            missing = self.row.changes_to(wanted)
+            for record in missing:  # even after a failure, since another agent may have more rights
+                self.row.configure(record)
+        if missing:
+            await self.configure(missing)
+            await self._database.write(self.saved())
 
     @property
     def has_log(self) -> bool:

@@ -1,6 +1,7 @@
 """What the code that works on a turn is given: the parts of the daemon, and those of the turn itself."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from cache.resident import ResidentReader
 from hotbed.protocol.frames import TurnKind
@@ -50,6 +51,7 @@ class TurnContext:
     writer: TurnWriter
     approvals: Approvals
     timing: Timing
+    output_schema: dict[str, Any] | None
 
     @property
     def in_conversation(self) -> bool:

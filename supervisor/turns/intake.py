@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Awaitable, Callable
 
+from hotbed.content.schemas import Schema
 from hotbed.errors import HotbedError
 from hotbed.protocol.api import NewTurn
 from hotbed.protocol.events import TurnWarning, now
@@ -39,6 +40,10 @@ class Intake:
             raise HotbedError(
                 "no_running_turn", "No turn is running in this session. Send this as a turn instead."
             )
+        if body.output_schema is not None:
+            raise HotbedError(
+                "bad_request", "A steer has no answer of its own, so it takes no `output_schema`."
+            )
         if running.resolved:
             running.resolved.fill_in(body)
         return await self._accept(session, body, TurnKind.PROMPT, received_ns, steer_target=running)
@@ -63,6 +68,8 @@ class Intake:
         stored, key, aside = session.stored, body.idempotency_key, kind is TurnKind.SIDE_QUESTION
         content = () if kind is TurnKind.COMPACTION else _content_of(body)
         _expand_shorthands(body)
+        if body.output_schema is not None:
+            _check_schema(body.output_schema)
         try:
             resolved = await self._parts.profiles.resolve(stored, body, session.resolved)
             await stored.open_if_cold()
@@ -78,7 +85,7 @@ class Intake:
             raise HotbedError("session_not_found", f"The session {session.id} has been removed.")
         row = TurnRow(session.id, new_id(), now(), aside=aside, idempotency_key=key)
         drawn = session.take_arm(resolved)
-        turn = LiveTurn(self._parts, session, row, kind, content, drawn, received_ns)
+        turn = LiveTurn(self._parts, session, row, kind, content, drawn, received_ns, body.output_schema)
         turn.steer_target = steer_target
         begins = turn.is_first or not (aside or stored.row.max_permission_mode)
         if begins and not stored.row.permission_mode:
@@ -104,6 +111,13 @@ def _content_of(body: NewTurn) -> Content:
         raise HotbedError("bad_request", "`text` is empty.")
     images = (Image(image.media_type, base64.b64encode(image.data).decode()) for image in body.images)
     return (Text(body.text), *images)
+
+
+def _check_schema(schema: dict[str, object]) -> None:
+    try:
+        Schema(schema)
+    except ValueError as error:
+        raise HotbedError("bad_schema", f"`output_schema` is not a usable JSON Schema: {error}.") from None
 
 
 def _expand_shorthands(body: NewTurn) -> None:

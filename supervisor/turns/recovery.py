@@ -83,7 +83,16 @@ class TurnRecovery:
             mark = None  # it is closed from its log, as after a crash
         if mark:  # it ended in the queue, and only a tombstone could be stored
             row.state = StoredState.QUEUED
-        turn = LiveTurn(self._parts, session, row, request.kind, request.content, None, monotonic_ns())
+        turn = LiveTurn(
+            self._parts,
+            session,
+            row,
+            request.kind,
+            request.content,
+            None,
+            monotonic_ns(),
+            request.output_schema,
+        )
         turn.writer.mark_prompt_stored()
         inherited = self.inherited.pop(row.input_id, None)
         turn.starter.earlier_caller = EarlierCaller(inherited.caller if inherited else None)

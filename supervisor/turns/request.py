@@ -21,6 +21,7 @@ class StoredRequest(Struct, omit_defaults=True):
     credentials: str = ""
     kind: TurnKind = TurnKind.PROMPT
     ceiling: Ceiling | None = None
+    output_schema: dict[str, object] | None = None
 
     @classmethod
     def of(cls, kind: TurnKind, content: Content, resolved: Resolved) -> "StoredRequest":

@@ -21,6 +21,7 @@ from supervisor.checkpoints.repository import Checkpoints
 from supervisor.jobs.repository import Jobs
 from supervisor.mcp.sidecar import Sidecar
 from supervisor.profiles.resolved import Resolved
+from supervisor.profiles.resolver import Profiles
 from supervisor.rules import Rules
 from supervisor.runners.handle import Runner
 from supervisor.runners.pool import Claim, Pool
@@ -56,6 +57,7 @@ class Run:
         checkpoints: Checkpoints,
         rules: Rules,
         jobs: Jobs,
+        profiles: Profiles,
         resume: frames.Resume | None = None,
     ) -> None:
         self._resume, self._jobs = resume, jobs
@@ -83,7 +85,9 @@ class Run:
             checkpoints, turn.session.stored.row, turn.input_id, self._profile.settings
         )
         job_requests = JobRequests(jobs, turn, self._profile.secrets)
-        self._requests = RunnerRequests(turn, self._watchdog, pool, self._recording, rules, job_requests)
+        self._requests = RunnerRequests(
+            turn, self._watchdog, pool, self._recording, rules, job_requests, profiles, resolved
+        )
         self._ending = turn.state.reached(TurnState.ENDING)
         self._ending.add_done_callback(lambda _: self._watchdog.stop())
         self._successor = Successor(pool, turn.session)
@@ -217,6 +221,7 @@ class Run:
                 env=self._env if primed and claim.env is not self._env else None,
                 wants_title=turn.is_first,
                 kind=turn.kind,
+                output_schema=turn.output_schema,
                 resume=self._resume,
                 jobs=self._jobs.summary(turn.session.id),
             )

@@ -2,14 +2,17 @@
 
 import asyncio
 
+from hotbed.errors import HotbedError
 from hotbed.protocol.events import TurnWarning
 from hotbed.protocol.frames import (
     CheckRules,
     ClaimCompaction,
+    FindSubAgent,
     PrepareWrite,
     ReleaseCompaction,
     RequestApproval,
     RequestResult,
+    RequestTool,
     RunnerRequest,
     StartJob,
     TakeEndedJobs,
@@ -17,10 +20,13 @@ from hotbed.protocol.frames import (
     WithdrawQuestion,
 )
 from supervisor.checkpoints.recording import Recording
+from supervisor.profiles.resolved import Resolved
+from supervisor.profiles.resolver import Profiles
 from supervisor.rules import Rules
 from supervisor.runners.pool import Pool
 from supervisor.sessions.feed import Feed
 from supervisor.turns.approvals import TURN_OVER
+from supervisor.turns.caller_tools import ask_caller
 from supervisor.turns.compactions import CompactionClaim
 from supervisor.turns.context import TurnContext
 from supervisor.turns.job_requests import JobRequests
@@ -36,7 +42,10 @@ class RunnerRequests:
         recording: Recording,
         rules: Rules,
         jobs: JobRequests,
+        profiles: Profiles,
+        resolved: Resolved,
     ) -> None:
+        self._profiles, self._resolved = profiles, resolved
         self._rules, self._jobs = rules, jobs
         self.steers_taken: list[Feed] = []
         self._turn, self._writer, self._watchdog, self._pool = turn, turn.writer, watchdog, pool
@@ -53,6 +62,15 @@ class RunnerRequests:
                 result.refusal, result.message = await self._ask_for_approval(request)
             case WithdrawQuestion():
                 self._turn.approvals.withdraw_question(request.call_id)
+            case RequestTool():
+                await self._sync()
+                result.caller_result = await ask_caller(self._turn, request.request)
+            case FindSubAgent():
+                try:
+                    stored = self._turn.session.stored
+                    result.sub_agent = await self._profiles.sub_agent(stored, self._resolved, request.name)
+                except HotbedError as error:
+                    result.refusal = error.message
             case CheckRules():
                 row = self._turn.session.stored.row
                 result.ruled = self._rules.verdict(row.session_id, row.workspace, request.subjects)

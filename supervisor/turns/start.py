@@ -47,6 +47,7 @@ class TurnStarter:
         if self.run is not None:
             await self._writer.wait_until_store_is_due()
         request = StoredRequest.of(self._turn.kind, self._writer.content, self.resolved)
+        request.output_schema = self._turn.output_schema
         await self._writer.store_prompt(msgspec.json.encode(request))
         if self.run is not None:
             self._log_start()
@@ -131,6 +132,7 @@ class TurnStarter:
                 parts.checkpoints,
                 parts.rules,
                 parts.jobs,
+                parts.profiles,
                 self._resume,
             )
         except BlockingIOError:

@@ -6,6 +6,7 @@ Read `enqueue` and `proceed` first. Their steps are in start.py, run.py, suspens
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
+from typing import Any
 
 import structlog
 
@@ -39,6 +40,7 @@ class LiveTurn:
         content: Content,
         resolved: Resolved | None,  # None for a turn that was found at a restart
         received_ns: int,
+        output_schema: dict[str, Any] | None = None,
     ) -> None:
         self.session, self.row, self.input_id = session, row, row.input_id
         self.in_conversation = kind is not TurnKind.SIDE_QUESTION
@@ -53,7 +55,15 @@ class LiveTurn:
         self.approvals = Approvals(self.writer, slot)
         self.timing = parts.recorder.new_timing(received_ns)
         self._context = TurnContext(
-            session, row.input_id, kind, self.is_first, self.state, self.writer, self.approvals, self.timing
+            session,
+            row.input_id,
+            kind,
+            self.is_first,
+            self.state,
+            self.writer,
+            self.approvals,
+            self.timing,
+            output_schema,
         )
         self._parts, self.starter = parts, TurnStarter(parts, self._context, resolved)
         self.suspension = Suspension(parts, self._context, self.starter, slot)

@@ -1,6 +1,7 @@
 """The live context, kept encoded for the model as it grows."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from harness_host.model.portable import says_something
 from harness_host.model.types import Model, ModelClient, ToolDefinition
@@ -59,6 +60,7 @@ class Conversation:
         self.settings = settings
         self.accepted = 0  # tokens in the largest request that this model is known to have taken
         self._system, self._tools = system, tools
+        self._output_schema: dict[str, Any] | None = None
         self._use(model)
 
     @property
@@ -120,6 +122,12 @@ class Conversation:
             self._tools, self._system = tools, system
             self.switch_to(self.model)
 
+    def hold_to(self, schema: dict[str, Any]) -> None:
+        """Have the provider hold the model's answers to it, as far as it can."""
+        if self._output_schema is None:
+            self._output_schema = schema
+            self.client.hold_to(schema)
+
     def client_for(self, steps: Sequence[Step], *, summary: bool = True) -> ModelClient:
         """A second client with the same system prompt, tools and summary, and these steps."""
         client = self.model.client(self._system, self._tools)
@@ -129,6 +137,8 @@ class Conversation:
     def _use(self, model: Model) -> None:
         self.model = model
         self.client = self.model.client(self._system, self._tools, continuing=True)
+        if self._output_schema is not None:
+            self.client.hold_to(self._output_schema)
         self._encode_all()
 
     def _encode_all(self) -> None:

@@ -14,7 +14,7 @@ from harness_host.builtin.executor.writes import unsaved_text_kept, write_reques
 from harness_host.builtin.hooks import HookInput
 from harness_host.builtin.run import AgentRun
 from harness_host.model.images import fitted_content
-from harness_host.tools.base import Action, Observed, ToolError, check_workspace
+from harness_host.tools.base import Action, Observed, ToolError, UnknownOutcome, check_workspace
 from harness_host.tools.live_text import LiveText
 from harness_host.tools.mcp.on_demand import unwrapped
 from harness_host.tools.output import OutputBudget
@@ -24,9 +24,10 @@ from hotbed.content.text import load_foreign_json, well_formed
 from hotbed.errors import HotbedError
 from hotbed.failpoints import failpoint
 from hotbed.protocol.context import MISSING_RESULT, Draft
-from hotbed.protocol.events import CallDiff, Question, Rule, TodosChanged, ToolCall, ToolOutput
-from hotbed.protocol.frames import RequestResult, Resume, Subject, WithdrawQuestion
+from hotbed.protocol.events import CallDiff, Question, Rule, TodosChanged, ToolCall, ToolOutput, ToolRequested
+from hotbed.protocol.frames import CallerResult, RequestResult, RequestTool, Resume, Subject, WithdrawQuestion
 from hotbed.protocol.records import Call, Content, Intent, Text, ToolResult, text_of
+from hotbed.settings.agents import CallerTool
 
 # Tools are made before there is a turn, so this is how one finds the run that has called it.
 current_call: ContextVar[tuple[Call, AgentRun]] = ContextVar("current_call")
@@ -89,6 +90,15 @@ async def ask_for_server(question: Question) -> RequestResult:
     except asyncio.CancelledError:
         run.reporter.supervisor.send(WithdrawQuestion(call.id))
         raise
+
+
+async def ask_caller(tool: CallerTool, arguments: dict[str, Any]) -> CallerResult | None:
+    """Have the session's caller run the current call. None if no result came in time."""
+    call, run = current_call.get()
+    request = ToolRequested(
+        "", call.id, tool.name, arguments, tool.timeout_ms, parent_call_id=run.reporter.parent_call_id
+    )
+    return (await run.reporter.supervisor.ask(RequestTool(request))).caller_result
 
 
 @dataclass
@@ -201,6 +211,7 @@ class ToolExecutor:
                     content = progress.end(await action.run(), failed=False)
         except (ToolError, HotbedError) as error:
             content = progress.end(str(error), failed=True)
+            progress.interrupted = isinstance(error, UnknownOutcome)
         if self._hooks:
             details = {"result": text_of(self._redacted(content)), "error": progress.failed}
             complaints = await self._hooks.run("after_tool", _hook_input(started) | details)

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from harness_host.model.arguments import strict_object
 from harness_host.model.formats.anthropic_stream import AnthropicDecoder
 from harness_host.model.formats.base import Json, WireFormat, answered, function_of, present
+from harness_host.model.formats.output_schemas import for_anthropic
 from harness_host.model.types import ToolDefinition
 from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Thinking, ToolResult
 
@@ -67,6 +68,10 @@ class AnthropicMessages(WireFormat):
         if not self._marks_last_block:
             options |= self._claude_cache_marker()
         return options | self._thinking_options(max_tokens)
+
+    def format_for(self, schema: Json) -> Json:
+        subset = for_anthropic(schema)
+        return {"output_config": {"format": {"type": "json_schema", "schema": subset}}} if subset else {}
 
     def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
         """A marker at its end lets other sessions, and this one after a compaction, share its cache."""

@@ -54,6 +54,7 @@ class WireFormat(ABC):
         self.cache_key = cache_key[:64]
         self.continuing = False  # requests ask the server to keep the conversation
         self.refused_fields: set[str] = set()
+        self.output_format: Json = {}  # from `format_for`
 
     @property
     def request_path(self) -> str:
@@ -71,11 +72,18 @@ class WireFormat(ABC):
         """With the provider's `extra_body`, which wins."""
         extra: Json = load_foreign_json(self.endpoint.extra_body) if self.endpoint.extra_body else {}
         own = {name: value for name, value in self.options().items() if name not in self.refused_fields}
-        return own | extra
+        options = own | extra
+        for name, fields in self.output_format.items():  # such as `output_config`, which has the effort too
+            options[name] = options.get(name, {}) | fields if isinstance(options.get(name), dict) else fields
+        return options
 
     def marked_ending(self) -> tuple[bytes, bytes] | None:
         """How the last message ends, and what replaces that to put Claude's cache marker there."""
         return None
+
+    def format_for(self, schema: Json) -> Json:
+        """The options that hold an answer to that JSON Schema. Empty if this API has no way to."""
+        return {}
 
     def continuing_from(self, reply_id: str, preamble: Json) -> Json:
         """What replaces `preamble` in a request that holds only the messages after that reply."""

@@ -32,6 +32,9 @@ class OllamaChat(WireFormat):
             **self._think(),
         }
 
+    def format_for(self, schema: Json) -> Json:
+        return present(format=schema)
+
     def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
         functions = [{"type": "function", "function": function_of(tool)} for tool in tools]
         messages = [{"role": "system", "content": system}] if system else []

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from harness_host.model.formats.base import Json, WireFormat, answered, data_url, function_of, present
+from harness_host.model.formats.output_schemas import for_openai
 from harness_host.model.formats.responses_stream import ResponsesDecoder
 from harness_host.model.types import ToolDefinition
 from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Thinking, ToolResult, text_of
@@ -30,6 +31,10 @@ class Responses(WireFormat):
             max_output_tokens=self.endpoint.max_output_tokens,
             prompt_cache_key="" if "claude" in self.endpoint.model else self.cache_key,  # gateways refuse it
         )
+
+    def format_for(self, schema: Json) -> Json:
+        named = for_openai(schema)
+        return {"text": {"format": {"type": "json_schema", **named}}} if named else {}
 
     def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
         # Strict mode, the default, would make every optional parameter required.

@@ -72,9 +72,10 @@ class McpTools:
         tools = sorted(listed, key=lambda tool: tool.name)
         inline = [tool for tool in tools if tool.spec.portable]
         size = sum(len(tool.name) + len(tool.spec.description) + len(tool.spec.schema) for tool in inline)
-        if size > self._budget or len(inline) > _INLINE_TOOLS:
+        room = _INLINE_TOOLS - len(self._profile.caller_tools)
+        if size > self._budget or len(inline) > room:
             inline = [t for t in inline if t.rules.pinned and matches(t.spec.name, t.rules.pinned)]
-        shown = set(inline := inline[:_INLINE_TOOLS])
+        shown = set(inline := inline[:room])
         deferred = [tool for tool in tools if tool not in shown]
         resources = (
             [Resources(self._servers, self._with_resources)]
@@ -162,4 +163,5 @@ class McpTools:
         for spec in self._lists[source.name].tools if source.name in self._lists else ():
             if not (source.disabled and matches(spec.name, source.disabled)):
                 tool = McpTool(source, spec, self._servers)
-                self._tools.setdefault(tool.name, tool)
+                if self._profile.offers(tool.name):
+                    self._tools.setdefault(tool.name, tool)

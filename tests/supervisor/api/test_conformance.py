@@ -140,6 +140,18 @@ def wait_for_an_answer(api, model):
         assert turn.finish().outcome == "success"
 
 
+def use_a_callers_tool(api, model):
+    agent = {"system_prompt": "Help.", "agents": {"scout": {"tools": ["read"]}}}
+    session = api.new_session(agent=agent, caller_tools=[{"name": "look_up"}], metadata={"tenant": 1})
+    model.say(Reply(calls=[("look_up", {})]), "no JSON", "[1]")
+    with api.stream("POST", f"{session}/turns", text="go", output_schema={"type": "array"}) as turn:
+        request_id = turn.until("tool_request")["payload"]["request_id"]
+        api.call("POST", f"{session}/tool_requests/{request_id}/claim")
+        assert api.call("GET", f"{session}/tool_requests")["tool_requests"]
+        api.call("POST", f"{session}/tool_results/{request_id}", result="found")
+        assert turn.finish().events[-1]["payload"]["output"] == [1]
+
+
 def steer_and_cancel(api, model):
     session = api.new_session(permission_mode="full")
     model.say(Reply(calls=[bash(gate())]), reply := held())
@@ -293,6 +305,7 @@ def test_every_route_and_every_event_fits_the_schema(api, model, workspace, tmp_
     use_tools(api, model)
     show_work_in_progress(api, model)
     wait_for_an_answer(api, model)
+    use_a_callers_tool(api, model)
     steer_and_cancel(api, model)
     meet_failures(api, model)
     keep_a_session(api, model)
