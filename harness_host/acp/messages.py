@@ -2,29 +2,11 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import field
+
+from hotbed.protocol.json_rpc import Message
 
 VERSION = 1
-AUTH_REQUIRED, METHOD_NOT_FOUND = -32000, -32601
-
-
-class Message(Struct, rename="camel"):
-    pass
-
-
-class RpcError(Message):
-    code: int
-    message: str
-    data: Any = None
-
-
-class Envelope(Message):
-    jsonrpc: str
-    id: int | str | None = None
-    method: str = ""
-    params: Any = None
-    result: Any = None
-    error: RpcError | None = None
 
 
 class Capabilities(Message):

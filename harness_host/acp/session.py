@@ -9,12 +9,13 @@ import msgspec
 import hotbed
 from harness_host.acp import messages
 from harness_host.acp.confinement import context_of
-from harness_host.acp.messages import Capabilities, Envelope, PermissionParams, UpdateParams
+from harness_host.acp.messages import Capabilities, PermissionParams, UpdateParams
 from harness_host.acp.program import Program, RpcFailure
 from harness_host.processes import ToolProcesses
 from harness_host.supervisor_client import SupervisorClient
 from hotbed.errors import HotbedError
 from hotbed.protocol.frames import LoadHarness
+from hotbed.protocol.json_rpc import METHOD_NOT_FOUND, Envelope
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 _GREETING = {
@@ -149,7 +150,7 @@ class AcpSession:
                 if notice.session_id == self.id and not self._is_banner(notice.update):
                     self._listener.on_update(notice.update)
         elif message.method != "session/request_permission":
-            error = {"code": messages.METHOD_NOT_FOUND, "message": "Method not found"}
+            error = {"code": METHOD_NOT_FOUND, "message": "Method not found"}
             self.program.send(id=message.id, error=error)
         elif self._listener:
             self._listener.on_permission(message.id, msgspec.convert(message.params, PermissionParams))
