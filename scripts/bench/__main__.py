@@ -31,6 +31,7 @@ from scripts.bench.cases import (
     peers,
     safety,
     telemetry,
+    upgrade,
     waiting,
 )
 from scripts.bench.errors import BenchError
@@ -60,6 +61,7 @@ CASES: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "listing": old_sessions.listing,
     "search": old_sessions.search,
     "waiting": waiting.many_turns,
+    "upgrade": upgrade.under_load,
     "read-steps": agent_loop.read_steps,
     "bash-steps": agent_loop.bash_steps,
     "download": network_filter.download,

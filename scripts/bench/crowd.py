@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, chdir
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 
@@ -33,6 +34,15 @@ class Crowd:
             f"/v1/sessions/{session}/turns", json={"text": text}, headers=_STREAM
         ) as reply:
             return _answer(await reply.read())
+
+    async def events(
+        self, method: str, path: str, body: object = None, after: int = 0
+    ) -> list[dict[str, Any]]:
+        """Until the stream ends."""
+        headers = _STREAM | {"Last-Event-ID": str(after)}
+        async with self._http.request(method, path, json=body, headers=headers) as reply:
+            require(reply.status == 200, f"a stream was refused with {reply.status}")
+            return _events_in(await reply.read())
 
     async def submit(self, session: str, text: str, **fields: object) -> aiohttp.ClientResponse:
         async with self._http.post(f"/v1/sessions/{session}/turns", json={"text": text, **fields}) as reply:
@@ -63,8 +73,12 @@ async def crowd_at(daemon: Daemon) -> AsyncIterator[Crowd]:
             yield Crowd(http, daemon.workspace)
 
 
+def _events_in(stream: bytes) -> list[dict[str, Any]]:
+    return [json.loads(line[5:]) for line in stream.splitlines() if line.startswith(b"data:")]
+
+
 def _answer(stream: bytes) -> str | None:
-    events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith(b"data:")]
+    events = _events_in(stream)
     if not events or events[-1]["payload"].get("status") != "success":
         return None
     return "".join(event["payload"]["delta"] for event in events if event["event_type"] == "output_delta")
