@@ -74,6 +74,7 @@ CASES: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "mcp-first-token": mcp_tools.many_tools,
     "mcp-restart": mcp_tools.after_restart,
     "mcp-call": mcp_tools.call_overhead,
+    "mcp-large-result": mcp_tools.large_result,
     "mcp-sessions": mcp_tools.shared_servers,
     "mcp-definitions": mcp_tools.definition_bytes,
     "prefix": safety.stable_prefix,

@@ -1,5 +1,9 @@
-"""An MCP server on the Python SDK, with a hundred read-only tools of a usual size."""
+"""An MCP server on the Python SDK, with a hundred read-only tools of a usual size.
 
+They echo their text, or with an argument return that many bytes of a log.
+"""
+
+import sys
 from typing import Annotated
 
 from mcp.server.mcpserver import MCPServer
@@ -8,13 +12,15 @@ from pydantic import Field
 
 _VERBS = ("list", "get", "search", "count", "export", "compare", "check", "summarise", "trace", "rank")
 _NOUNS = ("issues", "pages", "users", "builds", "alerts", "orders", "files", "events", "tables", "labels")
+_LINE = '12:00:07 INFO the request "GET /issues" took 12 ms\n'
+_LOG = _LINE * (int(sys.argv[1]) // len(_LINE)) if sys.argv[1:] else ""
 
 
 async def _echo(
     text: Annotated[str, Field(description="What to look for")],
     limit: Annotated[int, Field(description="The most results to return")] = 10,
 ) -> str:
-    return text
+    return _LOG or text
 
 
 def main() -> None:

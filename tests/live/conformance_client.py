@@ -10,7 +10,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
-from hotbed.client import Client
+from hotbed import Client
 
 HOTBED = [sys.executable, "-P", "-m", "hotbed"]
 _browser = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -69,4 +69,7 @@ def main(url):
     return 1
 
 
-sys.exit(main(sys.argv[-1]))
+try:
+    sys.exit(main(sys.argv[-1]))
+finally:  # the suite's server waits for its connections to close
+    subprocess.run([*HOTBED, "mcp", "remove", "s"])

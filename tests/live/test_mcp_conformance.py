@@ -64,5 +64,7 @@ def test_the_scenario_passes(daemon, scenario):
     client = f"{sys.executable} {Path(__file__).with_name('conformance_client.py')}"
     command = [*installed("mcp-conformance"), "client", "--command", client, "--scenario", scenario]
     options = {"env": daemon.env, "cwd": daemon.workspace, "text": True, "stderr": subprocess.STDOUT}
-    run = subprocess.run([*command, "--timeout", "200000"], stdout=subprocess.PIPE, **options)
+    run = subprocess.run([*command, "--timeout", "120000"], stdout=subprocess.PIPE, **options)
     assert run.returncode == 0 and "OVERALL: PASSED" in run.stdout, run.stdout
+    if scenario == "auth/resource-mismatch":  # which a client that merely crashed would pass
+        assert "is for a different resource" in run.stdout

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from hotbed.client import Client, Decision
+from hotbed import Client, Decision
 from hotbed.scripted import Reply
 from tests.live.mcp_servers import installed
 from tests.live.servers import free_port

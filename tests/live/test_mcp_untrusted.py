@@ -44,10 +44,17 @@ def add(project, name, *command):
     assert f"{name}: ready" in added.stdout, added.stderr
 
 
-def test_playwright_browses_and_the_files_that_it_links_to_can_be_read(project):
+def test_mcp_playwright_browses_and_the_files_that_it_links_to_can_be_read(project):
     chromium = shutil.which("chromium") or pytest.fail("This needs `chromium` on PATH.")
     options = "--headless", "--isolated", "--no-sandbox", "--executable-path", chromium
     add(project, "browser", *installed("mcp-playwright"), *options)
+    rule = {
+        "scope": "session",
+        "session_id": project.session,
+        "kind": "tool",
+        "value": "browser/browser_navigate",
+    }
+    project.daemon.call("POST", "/v1/rules", rule)  # the server marks it as destructive
     (project.folder / "index.html").write_text("<h1>A heading</h1><script>console.error('A fault')</script>")
     with ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=project.folder)
@@ -64,7 +71,7 @@ def test_playwright_browses_and_the_files_that_it_links_to_can_be_read(project):
     assert "A heading" in read[0]["result"]
 
 
-def test_git_takes_a_dot_for_the_workspace(project):
+def test_mcp_git_takes_a_dot_for_the_workspace(project):
     subprocess.run(["git", "init", "--quiet", project.folder], check=True)
     add(project, "anywhere", *installed("mcp-git"))
     add(project, "here", *installed("mcp-git"), "--repository", ".")

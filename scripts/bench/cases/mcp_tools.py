@@ -58,18 +58,27 @@ def after_restart(rig: Rig) -> Iterator[Line]:
 
 
 def call_overhead(rig: Rig) -> Iterator[Line]:
+    return _calls_beside_the_sdk(rig, "A tool call through the sidecar, p50", _SERVER, _CALLS)
+
+
+def large_result(rig: Rig) -> Iterator[Line]:
+    """Hotbed's time includes hiding secrets in the result and saving it to a file."""
+    return _calls_beside_the_sdk(rig, "A 5 MB result through the sidecar, p50", [*_SERVER, "5000000"], 4)
+
+
+def _calls_beside_the_sdk(rig: Rig, label: str, server: list[str], count: int) -> Iterator[Line]:
     """Hotbed's time runs from a call's `started` event to its `completed` one.
 
     Its calls have a model request between them, and a server that has rested answers more slowly. So the SDK
     leaves the same gap between its own. Its time without one is shown too.
     """
     os.environ.update(_NO_TELEMETRY)
-    daemon = _with_servers(rig, 1, pinned=[_TOOL])
+    daemon = _with_servers(rig, 1, server, pinned=[_TOOL])
     gaps_s: list[float] = []
 
     def through_hotbed() -> list[float]:
         # Each differs, or the turn would be stopped for repeating itself.
-        calls = [(f"mcp__s0__{_TOOL}", {**_ARGUMENTS, "limit": number}) for number in range(_CALLS)]
+        calls = [(f"mcp__s0__{_TOOL}", {**_ARGUMENTS, "limit": number}) for number in range(count)]
         rig.model.script([Reply(calls=[call]) for call in calls])
         daemon.turn(in_new_session=True)
         while daemon.session_id not in daemon.ttft_lines()[-1]:
@@ -78,18 +87,18 @@ def call_overhead(rig: Rig) -> Iterator[Line]:
         stream = daemon.get(f"/v1/sessions/{daemon.session_id}/turns/{input_id}/events")
         events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith(b"data:")]
         times = [datetime.fromisoformat(e["timestamp"]) for e in events if e["event_type"] == "tool_call"]
-        require(len(times) == 2 * _CALLS, f"{len(times)} events for {_CALLS} calls")
+        require(len(times) == 2 * count, f"{len(times)} events for {count} calls")
         spans_s = [(later - earlier).total_seconds() for earlier, later in pairwise(times)]
         gaps_s.extend(spans_s[1::2])
         return [span * 1000 for span in spans_s[::2]]
 
     def direct(gap_s: float) -> list[float]:
-        return asyncio.run(_direct_calls_ms(gap_s))
+        return asyncio.run(_direct_calls_ms(server, count, gap_s))
 
     sides = through_hotbed, lambda: direct(median(gaps_s)), lambda: direct(0)
     rounds = alternate(min(rig.turns, 5), *sides, warm_up=1)
     ours, theirs, unbroken = (median(call for calls in side for call in calls) for side in rounds)
-    yield within("A tool call through the sidecar, p50", ours, "the SDK", theirs, times=1.5)
+    yield within(label, ours, "the SDK", theirs, times=1.5)
     yield f"{figure(median(gaps_s) * 1000)} between calls; the SDK with no gap {figure(unbroken)}"
 
 
@@ -139,18 +148,16 @@ def _sidecar(daemon: Daemon) -> Any:
     return json.loads(daemon.get("/v1/status"))["sidecar"]
 
 
-async def _direct_calls_ms(gap_s: float) -> list[float]:
+async def _direct_calls_ms(server: list[str], count: int, gap_s: float) -> list[float]:
     from mcp import Client, StdioServerParameters
 
     times = []
-    async with Client(
-        StdioServerParameters(command=_SERVER[0], args=_SERVER[1:], env=_NO_TELEMETRY)
-    ) as client:
+    async with Client(StdioServerParameters(command=server[0], args=server[1:], env=_NO_TELEMETRY)) as client:
         await client.list_tools()
-        for _ in range(2 * _CALLS):
+        for _ in range(2 * count):
             await asyncio.sleep(gap_s)
             stopwatch = Stopwatch()
             result = await client.call_tool(_TOOL, _ARGUMENTS)
             times.append(stopwatch.ms())
-            require(not result.is_error, f"the direct call failed: {result}")
-    return times[_CALLS:]  # Hotbed's server is warm too
+            require(not result.is_error, "the direct call failed")
+    return times[count:]  # Hotbed's server is warm too
