@@ -15,6 +15,7 @@ from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import PermissionMode
 from hotbed.settings.harnesses import BUILT_IN
 from supervisor.profiles.agents import check_configuration, require_built_in
+from supervisor.profiles.harnesses import no_plan_mode
 from supervisor.rewinding import Rewinding
 from supervisor.sessions.configuration import configuration_records
 from supervisor.sessions.repository import Sessions, new_id
@@ -67,6 +68,8 @@ class SessionControl:
         return session
 
     async def change(self, session: LiveSession, change: SessionSettings) -> None:
+        if change.plan and (harness := session.stored.row.harness) != BUILT_IN:
+            raise no_plan_mode(harness)
         if change.model:
             env = session.resolved.env if session.resolved else None
             model = await self._profiles.full_model_name(session.stored.row.workspace, change.model, env)

@@ -16,6 +16,7 @@ from harness_host.tools.mcp.on_demand import directory
 from harness_host.tools.mcp.toolset import McpTools
 from harness_host.tools.shell import Shell
 from harness_host.tools.source import ToolSource
+from hotbed.instructions.reader import Reader
 from hotbed.protocol.frames import LoadHarness, PromptCompiled
 from hotbed.protocol.records import Content
 
@@ -81,6 +82,12 @@ class AgentRuntime:
         if any(found):
             self.prefill.stop()  # it has other tools
             self.conversation.offer(self._gather_tools(), self._system())
+
+    def reader(self) -> Reader:
+        """For instructions that only some turns need, under the same rules as those in the system prompt."""
+        context, ceiling = self.tool_context, self.profile.ceiling
+        within = ceiling.folders if ceiling else ()
+        return Reader(context.workspace, context.home, trusted=self.profile.trusted, within=within)
 
     def note(self) -> str:
         """What goes ahead of a prompt now."""

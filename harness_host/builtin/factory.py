@@ -157,7 +157,7 @@ def _load_sub_agent(
 ) -> AgentRuntime:
     """It has its parent's workspace and rules, and only a briefing."""
     workspace_prompt = as_seen_by(profile.agent, parent.workspace_prompt)
-    note = compose_note(workspace_prompt, profile.settings)
+    note = compose_note(workspace_prompt, profile.settings, is_sub_agent=True)
     context = Context(kept=[UserMessage(input_id, 0, (Text(note), Text(_SUB_AGENT), Text(task.prompt)))])
     config = replace(parent.config, profile=profile, env=dict(parent.tool_context.env))
     load = LoadHarness(config, workspace_prompt, context, dict(parent.load.tool_lists))

@@ -6,8 +6,8 @@ from collections import deque
 from harness_host.builtin.agent import AgentRuntime
 from harness_host.builtin.budget import Budget
 from harness_host.builtin.context.compaction import Compactor
-from harness_host.builtin.context.notes import started_skill
 from harness_host.builtin.hooks import Hooks
+from harness_host.builtin.slash_commands import started_command
 from harness_host.model.types import Failure
 from harness_host.reporter import Reporter
 from hotbed.errors import HotbedError
@@ -61,10 +61,12 @@ class AgentRun:
     async def take_steering(self) -> None:
         while self.steering:
             steer = self.steering.popleft()
-            skill = started_skill(self.runtime.workspace_prompt, steer.content)
+            command = await started_command(self.runtime, self.reporter, steer.content)
             try:
                 added = (
-                    (Text(skill),) if skill else await self.runtime.referenced(steer.content, self.reporter)
+                    (Text(command),)
+                    if command
+                    else await self.runtime.referenced(steer.content, self.reporter)
                 )
             except HotbedError as error:  # the turn's own work goes on
                 self.reporter.warn(error.message)

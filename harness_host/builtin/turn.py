@@ -9,22 +9,24 @@ import msgspec
 
 from harness_host.builtin.agent import AgentRuntime
 from harness_host.builtin.budget import Budget
-from harness_host.builtin.context.notes import started_skill
 from harness_host.builtin.executor.resumed_step import finish_step
 from harness_host.builtin.hooks import HookInput, Hooks
 from harness_host.builtin.loop import run_agent
 from harness_host.builtin.pausing import ask_to_pause, go_on_after_handover
 from harness_host.builtin.run import AgentRun
+from harness_host.builtin.slash_commands import started_command
 from harness_host.builtin.typed_answer import run_until_valid
 from harness_host.harness import announce_end, announce_start, explain_failure, stages_us
 from harness_host.output_schema import OutputCheck
 from harness_host.reporter import Reporter
 from hotbed.failpoints import failpoint
+from hotbed.policy.policy import mode_in_force
 from hotbed.processes.groups import end_descendants, end_detached
 from hotbed.protocol.context import with_note
 from hotbed.protocol.events import (
     CallReport,
     ContextUse,
+    PlanProposed,
     RunCompleted,
     RunFailed,
     RunStarted,
@@ -108,7 +110,8 @@ class BuiltinTurn:
             harness_pid=os.getpid(),
             model=runtime.agent.model.label,
             scripted=runtime.profile.scripted,
-            permission_mode=runtime.profile.settings.permission_mode,
+            permission_mode=mode_in_force(runtime.profile.settings),
+            plan=runtime.profile.settings.plan or None,
             primed=start.load is None,
             stages_us=stages_us(start),
         )
@@ -146,6 +149,8 @@ class BuiltinTurn:
         if not self._run.stored:
             self._runtime.conversation.client.stop_continuing()
         ending = await (run_until_valid(self._run, self._check) if self._check else run_agent(self._run))
+        if self._runtime.profile.settings.plan and self._run.stored and not ending.limit:
+            self._reporter.emit(PlanProposed(ending.text))
         completed = RunCompleted("limit" if ending.limit else "success", {}, ending.limit)
         if self._check and not ending.limit:
             completed.output = self._check.output
@@ -154,7 +159,7 @@ class BuiltinTurn:
 
     async def _compact_on_request(self) -> RunCompleted:
         await self._runtime.prefill.join(self._reporter)
-        await self._run.compactor.on_request()
+        await self._run.compactor.on_request(text_of(self._request.content))
         return RunCompleted("success", {})
 
     async def _add_prompt(self) -> None:
@@ -167,8 +172,8 @@ class BuiltinTurn:
         await runtime.prefill.join(self._reporter)
         prompt = UserMessage(self._request.input_id, 0, self._request.content)
         note = runtime.note()
-        if skill := started_skill(runtime.workspace_prompt, prompt.content):
-            note = f"{note}\n\n{skill}"
+        if command := await started_command(runtime, self._reporter, prompt.content):
+            note = f"{note}\n\n{command}"
         if self._check:
             note = f"{note}\n\n{self._check.instruction}"
         if self._request.jobs == "ended" and self._run.stored:
@@ -176,7 +181,7 @@ class BuiltinTurn:
         from_servers = await runtime.referenced(prompt.content, self._reporter) if runtime.profile.mcp else ()
         if from_servers:
             note = f"{note}\n\n{text_of(from_servers)}"
-        if skill or from_servers or self._check or note != conversation.context.note:
+        if command or from_servers or self._check or note != conversation.context.note:
             self._reporter.record(Note(prompt.input_id, 0, note))
             prompt = with_note(prompt, note)
         conversation.add(prompt)

@@ -14,6 +14,7 @@ import click
 from hotbed.cli.options import require_one_session, session_options, turn_options
 from hotbed.cli.prompt import compose
 from hotbed.client.blocking import Client, Session, Turn
+from hotbed.client.session import acceptance
 from hotbed.client.turn import Decision, Event, PermissionRequest
 from hotbed.errors import HotbedError
 from hotbed.ui.terminal import AnswerWriter, inert, is_interactive, report, scripted_notice
@@ -42,7 +43,9 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.option(
     "--idempotency-key", "key", metavar="KEY", help="Run it once in its session, however often it is sent."
 )
-@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option("--plan", is_flag=True, help="Plan first: the session is read-only until you accept the plan.")
+@click.option("--accept-plan", is_flag=True, help="Carry out the session's plan. TEXT is optional.")
+@click.argument("words", metavar="TEXT", nargs=-1)
 def run(
     session_id: str | None,
     name: str | None,
@@ -53,6 +56,8 @@ def run(
     aside: bool,
     worktree: bool,
     detach: bool,
+    plan: bool,
+    accept_plan: bool,
     key: str | None,
     words: tuple[str, ...],
     **settings: object,
@@ -62,6 +67,14 @@ def run(
     A TEXT of - stands for stdin, as in: git diff | hotbed run "Review this:" -
     """
     require_one_session(session_id, name, latest)
+    if not (words or accept_plan):
+        raise click.UsageError("Missing argument 'TEXT'.")
+    if plan + accept_plan + aside > 1:
+        raise click.UsageError("Give only one of --plan, --accept-plan and --aside.")
+    if accept_plan:
+        words = (acceptance(), *words)
+        session_id, name = name if session_id is None else session_id, None
+        latest = session_id is None
     if worktree and (latest or session_id is not None):
         raise click.UsageError(
             "--worktree starts a new session, so it cannot go with --session or --continue."
@@ -90,11 +103,14 @@ def run(
         settings=settings,
         on_permission=driver.ask if interactive else None,
     )
+    if accept_plan and not session.info()["plan"]:
+        raise HotbedError("bad_request", f"The session {session.id} is not in plan mode, so it has no plan.")
+    driver.plan = False if accept_plan else plan or None
     if worktree:
         _announce_worktree(session)
     if detach:
         with _removed_if_refused(session):
-            input_id = session.submit(text, images=images, idempotency_key=key)
+            input_id = session.submit(text, plan=driver.plan, images=images, idempotency_key=key)
         click.echo(json.dumps({"session_id": session.id, "input_id": input_id}) if as_json else session.id)
         return
     if schema is None:
@@ -141,6 +157,7 @@ class TurnDriver:
 
     def __init__(self, *, as_json: bool = False, with_answer: bool = True) -> None:
         self._as_json, self._with_answer = as_json, with_answer
+        self.plan: bool | None = None  # whether the next turn enters plan mode or leaves it
         self._turn: Turn | None = None
         self._under_way = self._asking = self._interrupted = False
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -158,14 +175,17 @@ class TurnDriver:
         """Returns the turn once it has ended."""
         self._turn, self._under_way = None, True
         with _removed_if_refused(session):
-            self._turn = turn = session.send(text, images=images, aside=aside, idempotency_key=key)
+            self._turn = turn = session.send(
+                text, images=images, aside=aside, plan=self.plan, idempotency_key=key
+            )
         if self._interrupted:
             turn.cancel()
         printer = _LazyPrinter(AnswerWriter(enabled=self._with_answer))
         show = _print_json if self._as_json else printer.show
-        used_tools = False
+        used_tools = proposed_plan = False
         for event in turn:
             used_tools |= event.event_type == "tool_call"
+            proposed_plan |= event.event_type == "plan_proposed"
             try:
                 show(event)
             except BrokenPipeError:  # as in `hotbed run … | head`
@@ -176,7 +196,15 @@ class TurnDriver:
         self._under_way = False
         if used_tools and not aside:
             _announce_jobs(session)
-        return turn
+        return self._after_plan(session, turn) if proposed_plan and self._with_answer else turn
+
+    def _after_plan(self, session: Session, turn: Turn) -> Turn:
+        from hotbed.cli.plan import next_prompt
+
+        if not (following := next_prompt(session.id, interactive=is_interactive())):
+            return turn
+        text, self.plan = following
+        return self.run(session, text)
 
     def ask(self, request: PermissionRequest) -> Decision:
         from hotbed.ui.asking import ask_at_terminal

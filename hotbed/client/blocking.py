@@ -88,14 +88,26 @@ class Session:
         *,
         images: Sequence[bytes] = (),
         aside: bool = False,
+        plan: bool | None = None,
         idempotency_key: str | None = None,
     ) -> Turn:
         return Turn(
-            finish(self._session.send(text, images=images, aside=aside, idempotency_key=idempotency_key))
+            finish(
+                self._session.send(
+                    text, images=images, aside=aside, plan=plan, idempotency_key=idempotency_key
+                )
+            )
         )
 
-    def submit(self, text: str, *, images: Sequence[bytes] = (), idempotency_key: str | None = None) -> str:
-        return finish(self._session.submit(text, images=images, idempotency_key=idempotency_key))
+    def submit(
+        self,
+        text: str,
+        *,
+        plan: bool | None = None,
+        images: Sequence[bytes] = (),
+        idempotency_key: str | None = None,
+    ) -> str:
+        return finish(self._session.submit(text, plan=plan, images=images, idempotency_key=idempotency_key))
 
     def answer(
         self, request_id: str, *, allow: bool, remember: Remember | None = None, message: str | None = None
@@ -105,8 +117,17 @@ class Session:
     def steer(self, text: str, *, images: Sequence[bytes] = (), idempotency_key: str | None = None) -> Turn:
         return Turn(finish(self._session.steer(text, images=images, idempotency_key=idempotency_key)))
 
-    def compact(self) -> Turn:
-        return Turn(finish(self._session.compact()))
+    def accept_plan(self, remarks: str = "") -> Turn:
+        return Turn(finish(self._session.accept_plan(remarks)))
+
+    def compact(self, instructions: str = "") -> Turn:
+        return Turn(finish(self._session.compact(instructions)))
+
+    def commands(self) -> list[Document]:
+        return finish(self._session.commands())
+
+    def todos(self) -> list[Document]:
+        return finish(self._session.todos())
 
     def attach(self, input_id: str) -> Turn:
         return Turn(finish(self._session.attach(input_id)))
@@ -117,8 +138,10 @@ class Session:
     def effective_settings(self) -> Document:
         return finish(self._session.effective_settings())
 
-    def keep(self, *, model: str | None = None, max_permission_mode: str | None = None) -> Document:
-        return finish(self._session.keep(model=model, max_permission_mode=max_permission_mode))
+    def keep(
+        self, *, model: str | None = None, max_permission_mode: str | None = None, plan: bool | None = None
+    ) -> Document:
+        return finish(self._session.keep(model=model, max_permission_mode=max_permission_mode, plan=plan))
 
     def resources(self) -> list[Document]:
         return finish(self._session.resources())

@@ -66,20 +66,33 @@ class AsyncSession:
         *,
         images: Sequence[bytes] = (),
         aside: bool = False,
+        plan: bool | None = None,
         idempotency_key: str | None = None,
     ) -> AsyncTurn:
-        """Start a turn, or queue it. An `aside` is read-only, starts at once and stays out of the history."""
-        fields = _prompt(text, images) | {"can_answer": self._can_answer, "idempotency_key": idempotency_key}
+        """Start a turn, or queue it. An `aside` is read-only, starts at once and stays out of the history.
+
+        `plan` enters plan mode or leaves it.
+        """
+        fields = _prompt(text, images, plan) | {
+            "can_answer": self._can_answer,
+            "idempotency_key": idempotency_key,
+        }
         if aside:
             fields["aside"] = True
         return await self._submit("turns", fields)
 
     async def submit(
-        self, text: str, *, images: Sequence[bytes] = (), idempotency_key: str | None = None
+        self,
+        text: str,
+        *,
+        images: Sequence[bytes] = (),
+        plan: bool | None = None,
+        idempotency_key: str | None = None,
     ) -> str:
         """Start a turn, or queue it, without following it. Returns its input_id once the prompt is on disk."""
         body = self._body(
-            _prompt(text, images) | {"can_answer": False, "idempotency_key": idempotency_key or _new_key()}
+            _prompt(text, images, plan)
+            | {"can_answer": False, "idempotency_key": idempotency_key or _new_key()}
         )
         connection = await self._pool.open(
             request("POST", session_path(self.id, "turns"), body), repeatable=True
@@ -111,9 +124,22 @@ class AsyncSession:
                 raise
         return await self._submit("turns", fields)  # with the same key, should an earlier try have arrived
 
-    async def compact(self) -> AsyncTurn:
-        """Shorten the context now, as a turn with no prompt."""
-        return await self._submit("compact", {})
+    async def accept_plan(self, remarks: str = "") -> AsyncTurn:
+        """Leave plan mode, and start the turn that carries out the plan."""
+        return await self.send(acceptance(remarks), plan=False)
+
+    async def compact(self, instructions: str = "") -> AsyncTurn:
+        """Shorten the context now, as a turn with no prompt. `instructions` guide the summary."""
+        return await self._submit("compact", {"instructions": instructions} if instructions else {})
+
+    async def commands(self) -> list[Document]:
+        """What a prompt can start with `/NAME`: skills and saved prompts."""
+        target = session_path(self.id, "commands")
+        return list((await self._pool.call("POST", target, b"{" + self._caller, repeatable=True))["commands"])
+
+    async def todos(self) -> list[Document]:
+        """The agent's to-do list."""
+        return list((await self._pool.call("GET", session_path(self.id, "todos")))["todos"])
 
     async def attach(self, input_id: str) -> AsyncTurn:
         """Follow a turn from its first event, whether it is waiting, running or over."""
@@ -133,9 +159,11 @@ class AsyncSession:
         """The mode, the model and the rest that its next turn would get."""
         return await self._effective_settings(session_id=self.id)
 
-    async def keep(self, *, model: str | None = None, max_permission_mode: str | None = None) -> Document:
+    async def keep(
+        self, *, model: str | None = None, max_permission_mode: str | None = None, plan: bool | None = None
+    ) -> Document:
         """Store these for every client's later turns. The limit never widens. Returns what `info` would."""
-        change = {"model": model, "max_permission_mode": max_permission_mode}
+        change = {"model": model, "max_permission_mode": max_permission_mode, "plan": plan}
         return await self._pool.call("PATCH", session_path(self.id), encoded(change), repeatable=True)
 
     async def resources(self) -> list[Document]:
@@ -259,12 +287,18 @@ class AsyncSession:
         return b"%b,%b" % (json.dumps(fields)[:-1].encode(), self._caller)
 
 
-def _prompt(text: str, images: Sequence[bytes]) -> Document:
+def _prompt(text: str, images: Sequence[bytes], plan: bool | None = None) -> Document:
+    fields: Document = {"text": text} if plan is None else {"text": text, "plan": plan}
     if not images:
-        return {"text": text}
+        return fields
     from hotbed.client.attachments import attached
 
-    return {"text": text, "images": attached(list(images))}
+    return fields | {"images": attached(list(images))}
+
+
+def acceptance(remarks: str = "") -> str:
+    """The prompt of the turn that leaves plan mode."""
+    return f"I accept the plan. Carry it out. {remarks}".strip()
 
 
 def _new_key() -> str:

@@ -9,6 +9,7 @@ from hotbed.settings.fingerprints import FileFingerprints
 from hotbed.settings.home import Home
 
 FILE_LIMIT = 256 << 10
+_SHARED = (".agents", ".claude")  # with other agents
 
 
 def real(path: Path | str) -> Path:
@@ -61,6 +62,13 @@ class Reader:
         if "\ufffd" in text or b"\0" in content:
             self.warnings.append(f"{path} is not all UTF-8, so the model may misread it. Save it as UTF-8.")
         return text
+
+    def shared_folders(self, name: str) -> dict[Path, bool]:
+        """Where files of that kind are kept, nearest first, each with whether it is the user's own."""
+        user_home = real(os.path.expanduser("~"))
+        folders = {folder / shared / name: False for folder in reversed(self.folders) for shared in _SHARED}
+        folders[Path(self.home.config, name)] = True
+        return folders | {user_home / shared / name: True for shared in _SHARED}
 
     def is_private(self, path: Path) -> bool:
         return any(real(path).is_relative_to(real(folder)) for folder in (self.home.config, self.home.state))

@@ -1,6 +1,5 @@
 """Finds Agent Skills: folders with a `SKILL.md`."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,6 @@ from hotbed.settings.home import Home
 
 NAME_LIMIT = 64
 DESCRIPTION_LIMIT = 1024
-_SHARED_FOLDERS = (".agents/skills", ".claude/skills")
 
 
 class Skill(NamedTuple):
@@ -21,6 +19,7 @@ class Skill(NamedTuple):
     description: str
     path: Path
     for_model: bool  # or else only a person can start it
+    argument_hint: str
 
 
 def command_for(name: str) -> str:
@@ -54,11 +53,7 @@ def skills_in(workspace: str, home: Home) -> dict[str, Skill]:
 
 def _skill_files(reader: Reader) -> Iterator[tuple[Path, bool]]:
     """Each with whether it is the user's own."""
-    user_home = real(os.path.expanduser("~"))
-    folders = {folder / name: False for folder in reversed(reader.folders) for name in _SHARED_FOLDERS}
-    folders[Path(reader.home.config, "skills")] = True
-    folders |= {user_home / name: True for name in _SHARED_FOLDERS}
-    for folder, from_user in folders.items():
+    for folder, from_user in reader.shared_folders("skills").items():
         try:
             names = reader.inputs.names(str(folder))
         except OSError as error:
@@ -77,4 +72,5 @@ def _parse(path: Path, text: str) -> Skill:
     fields, body = split_front_matter(text)
     name = one_line(fields.get("name", ""), NAME_LIMIT) or one_line(path.parent.name, NAME_LIMIT)
     description = one_line(fields.get("description") or body, DESCRIPTION_LIMIT)
-    return Skill(name, description, path, not as_flag(fields.get("disable-model-invocation", "")))
+    hint = one_line(fields.get("argument-hint", ""), DESCRIPTION_LIMIT)
+    return Skill(name, description, path, not as_flag(fields.get("disable-model-invocation", "")), hint)

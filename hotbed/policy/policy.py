@@ -78,7 +78,8 @@ class Policy:
         `env` gives the caller's variables, which come later than the rest. `settings` must be held to the `ceiling`.
         """
         self._env, self._passed_variables = env, settings.pass_env
-        self._mode, self._under_ask = settings.permission_mode, under_ask
+        self._mode = mode_in_force(settings)
+        self._under_ask = under_ask or (settings.plan and settings.permission_mode == "ask")
         self._ceiling = ceiling
         self._approved_hosts = settings.web_fetch_approved
         self._allowed_hosts = settings.network_allow
@@ -334,6 +335,10 @@ class Policy:
 
     def _ask_if_narrowed(self, tool: str) -> Verdict:
         return Ask(f"A sub-agent's {tool} needs approval in `ask` mode") if self._under_ask else Allow()
+
+
+def mode_in_force(settings: TurnSettings) -> PermissionMode:
+    return "read-only" if settings.plan else settings.permission_mode
 
 
 def narrowed_to_read_only(profile: Profile) -> Profile:

@@ -51,6 +51,7 @@ class ChangeSession(Body):
     max_permission_mode: PermissionMode | None = None  # a wider one than the session has changes nothing
     workspace: str | None = None  # where the workspace has moved to
     seen: bool = False  # takes a finished session out of the inbox
+    plan: bool | None = None
     # Each of these replaces what the session has. An agent of null is the built-in one.
     agent: AgentName | AgentDefinition | UnsetType | None = UNSET
     caller_tools: tuple[CallerTool, ...] | UnsetType = UNSET
@@ -74,10 +75,12 @@ class NewTurn(Caller, kw_only=True):
     idempotency_key: IdempotencyKey | None = None
     can_answer: bool | None = None
     aside: bool = False
+    plan: bool | None = None  # enters plan mode, or leaves it; by default the session stays as it is
     output_schema: dict[str, Any] | None = None  # a JSON Schema that the answer must match
 
 
 class Compact(Caller, kw_only=True):
+    instructions: Annotated[str, Meta(max_length=10_000)] = ""  # what the summary should keep or leave out
     idempotency_key: IdempotencyKey | None = None
 
 

@@ -141,6 +141,7 @@ class RunStarted(EventPayload):
     sidecar_reused: bool | None = None  # the supervisor adds it
     harness: str | None = None
     resumed: bool | None = None
+    plan: bool | None = None  # true in plan mode
 
 
 class RunSuspended(EventPayload):
@@ -263,6 +264,13 @@ class OutputRejected(EventPayload):
     event_type = "output_rejected"
     message: str
     attempt: int
+
+
+class PlanProposed(EventPayload):
+    """A turn in plan mode has ended with this message. A turn with `plan: false` accepts it."""
+
+    event_type = "plan_proposed"
+    text: str
 
 
 class Steered(EventPayload):

@@ -78,7 +78,7 @@ class TurnConfig(Struct, frozen=True):
 class TurnKind(StrEnum):
     PROMPT = "prompt"
     SIDE_QUESTION = "side_question"  # sees the conversation and adds nothing to it
-    COMPACTION = "compaction"  # has no content
+    COMPACTION = "compaction"  # its content is the instructions for the summary, if there are any
 
 
 class Resume(Struct, frozen=True):

@@ -251,6 +251,7 @@ class SessionSettings(Struct, frozen=True, omit_defaults=True, tag_field="type",
     workspace: str | None = None
     asks_user: bool = False  # it is never taken back
     exposure: str | None = None  # the first one counts
+    plan: bool | None = None
 
 
 class Configuration(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="configuration"):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from hotbed.protocol.api import RuleScope
-from hotbed.protocol.events import CallDiff, Question, Rule, RuleKind
+from hotbed.protocol.events import CallDiff, Question, Rule, RuleKind, Todo
 from hotbed.protocol.sidecar import Health
 from hotbed.settings.agents import AgentDefinition, CallerTool
 from hotbed.settings.declared import PermissionMode
@@ -44,6 +44,7 @@ class SessionSummary(Struct, kw_only=True):
     turns: int
     state: Literal["idle", "running", "waiting", "unseen"] = "idle"
     outcome: str | None = None
+    plan: bool = False  # it is in plan mode
     agent: str | AgentDefinition | None = None
     metadata: dict[str, Any] = {}
     snippet: str | UnsetType = UNSET  # only in a search's results
@@ -130,6 +131,10 @@ class HistoryPage(Struct):
 
     records: list[RawRecord]
     next: int | None
+
+
+class SessionTodos(Struct):
+    todos: list[Todo]
 
 
 class SessionRemoved(Struct):

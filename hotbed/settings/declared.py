@@ -53,6 +53,7 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     max_turn_tokens: Annotated[int, _count("Input and output tokens in one turn; 0 disables")] = 0
     max_turn_ms: Annotated[int, _count("No new step starts after this long; 0 disables")] = 0
     permission_mode: Annotated[PermissionMode, _about("What tools may do without asking")] = "workspace"
+    plan: Annotated[bool, _about("Begin in plan mode: read-only until a plan is accepted")] = False
     approvals: Annotated[ApprovalMode, _about("`wait`: requests wait for a person, connected or not")] = (
         "connected"
     )

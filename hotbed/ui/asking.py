@@ -29,15 +29,19 @@ def request_text(request: PermissionRequest) -> str:
     return f"{request.tool_name} {arguments}\n{request.reason}"
 
 
+def typed_line(prompt: str) -> str:
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed earlier is no answer to this
+    print(BELL + prompt, end="", file=sys.stderr, flush=True)
+    return sys.stdin.buffer.readline().decode(errors="replace").strip()
+
+
 def ask_at_terminal(request: PermissionRequest, *, if_empty: str = "") -> Decision | None:
     """None if nothing is typed. `if_empty` says what that does, unless it is a no."""
     report(request_text(request))
     if remembering := offer(Rule(**rule) for rule in request.rules or ()):
         report(remembering)
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed earlier is no answer to this
     prompt = "Your answer: " if request.question else "Allow? [y/n] " if if_empty else "Allow? [y/N] "
-    print(BELL + (f"(Enter {if_empty}) " if if_empty else "") + prompt, end="", file=sys.stderr, flush=True)
-    if not (typed := sys.stdin.buffer.readline().decode(errors="replace").strip()):
+    if not (typed := typed_line((f"(Enter {if_empty}) " if if_empty else "") + prompt)):
         return None
     if request.question:
         return answer_with(typed, request.question["choices"])

@@ -111,6 +111,12 @@ class TodoList(Item):
     todos: list[Todo]
 
 
+class PlanProposed(Item):
+    """The answer that has just been shown is a plan, which the user may accept once the turn has ended."""
+
+    text: str
+
+
 class CallEnded(Item):
     call: ShownCall
     result: str

@@ -91,6 +91,8 @@ class EventReducer:
                 )
             case events.ToolOutput():
                 yield from self._output_items(payload)
+            case events.PlanProposed():
+                yield items.PlanProposed(payload.text)
             case events.TodosChanged():
                 yield items.TodoList(payload.todos)
             case events.PermissionRequested():

@@ -35,13 +35,13 @@ _FIELDS: Mapping[type[Struct], set[str]] = {
         "worktree",
         *_CONFIGURATION,
     },
-    api.ChangeSession: {"model", "max_permission_mode", "workspace", "seen", *_CONFIGURATION},
+    api.ChangeSession: {"model", "max_permission_mode", "workspace", "seen", "plan", *_CONFIGURATION},
     api.ToolAnswer: {"result", "error"},
     api.NewTurn: {
         *("settings", "text", "images", "model", "permission_mode", "approvals"),
-        *("idempotency_key", "can_answer", "aside", "output_schema"),
+        *("idempotency_key", "can_answer", "aside", "output_schema", "plan"),
     },
-    api.Compact: {"settings", "idempotency_key"},
+    api.Compact: {"settings", "instructions", "idempotency_key"},
     api.CancelTurn: {"input_id"},
     api.Decision: {"allow", "remember", "message"},
     api.ForkSession: {"session_id", "before"},
@@ -52,7 +52,7 @@ _FIELDS: Mapping[type[Struct], set[str]] = {
 _SETTINGS = {
     *("model", "fast_model", "fallback_model", "thinking", "context_window", "max_output_tokens"),
     *("max_retries", "max_steps", "max_turn_tokens", "max_turn_ms"),
-    *("permission_mode", "approvals", "network_allow"),
+    *("permission_mode", "plan", "approvals", "network_allow"),
 }
 
 

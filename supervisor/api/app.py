@@ -8,6 +8,7 @@ from hotbed.protocol import api
 from supervisor.api import openapi
 from supervisor.api.admission import Admit
 from supervisor.api.checkpoint_routes import CheckpointRoutes
+from supervisor.api.command_routes import CommandRoutes
 from supervisor.api.daemon_routes import DaemonRoutes
 from supervisor.api.feed_routes import FeedRoutes
 from supervisor.api.grant import GRANT, TokenGrant
@@ -57,6 +58,7 @@ def build_app(
         *ToolRoutes(daemon).table(),
         *SessionRoutes(daemon).table(),
         *SettingsRoutes(daemon).table(),
+        *CommandRoutes(daemon).table(),
         *RuleRoutes(daemon).table(),
         *CheckpointRoutes(daemon).table(),
         *JobRoutes(daemon).table(),

@@ -23,6 +23,7 @@ def summary_of(row: SessionRow, turns: LiveTurns) -> replies.SessionSummary:
     if live := turns.in_session(row.session_id):
         row = live[0].session.stored.row  # the database may be a moment behind
     summary = msgspec.convert(row, replies.SessionSummary, from_attributes=True)
+    summary.plan = bool(row.planning)
     current = turns.state_of(row)
     summary.state, summary.outcome = current.state, current.outcome
     return summary

@@ -57,6 +57,7 @@ class SessionRoutes:
                 scope="read",
                 query=api.HistoryQuery,
             ),
+            get(f"{SESSION}/todos", self.todos, "Show the agent's to-do list", scope="read"),
             get(SESSION, self.show, "Show a session", scope="read"),
             patch(SESSION, self.change, "Change what a session keeps", scope="run", body=api.ChangeSession),
             delete(SESSION, self.remove, "Remove a session", scope="run"),
@@ -81,7 +82,9 @@ class SessionRoutes:
         if body.workspace is not None:
             await self._control.move(session, existing_folder(body.workspace))
         await self._control.configure(session, body, grant_of(request).ceiling)
-        await self._control.change(session, SessionSettings(body.model, body.max_permission_mode))
+        await self._control.change(
+            session, SessionSettings(body.model, body.max_permission_mode, plan=body.plan)
+        )
         return self._described(session)
 
     async def prewarm(self, request: web.Request) -> replies.Prewarmed:
@@ -110,6 +113,9 @@ class SessionRoutes:
         if grant_of(request).has("run"):
             await session.mark_seen()
         return page
+
+    async def todos(self, request: web.Request) -> replies.SessionTodos:
+        return replies.SessionTodos(list(await (await self._session(request)).stored.todos()))
 
     async def fork(self, request: web.Request) -> replies.SessionDetail:
         body, source = await read_body(request, api.ForkSession), await self._session(request)

@@ -66,7 +66,8 @@ class TurnRoutes:
 
     async def compact(self, request: web.Request) -> replies.TurnAccepted | web.StreamResponse:
         received_ns = monotonic_ns()
-        body = api.NewTurn(text="", **asdict(await read_body(request, api.Compact)))
+        fields = asdict(await read_body(request, api.Compact))
+        body = api.NewTurn(text=fields.pop("instructions").strip(), **fields)
         return await self._take(request, body, self._intake.compaction, received_ns)
 
     async def bring_credentials(self, request: web.Request) -> replies.CredentialsTaken:

@@ -15,6 +15,7 @@ from functools import partial
 import structlog
 
 from hotbed.failpoints import failpoint
+from hotbed.policy.policy import mode_in_force
 from hotbed.protocol.frames import PrepareWrite
 from hotbed.sandbox.paths import is_within
 from hotbed.settings.declared import TurnSettings
@@ -45,7 +46,7 @@ class Recording:
         self._order = asyncio.Lock()
         self._used = self._scan_tried = False
         self._racing = False  # the first scan is under way, and the harness does not wait for it
-        self._enabled = settings.checkpoints and settings.permission_mode != "read-only"
+        self._enabled = settings.checkpoints and mode_in_force(settings) != "read-only"
         # Only the first scan of a workspace reads every file, so that one starts while the model thinks.
         self._first_copy = asyncio.get_running_loop().call_later(
             _FIRST_COPY_AFTER_S, lambda: checkpoints.spawn(self._copy_if_new())

@@ -79,3 +79,9 @@ def unapplied(name: str, config: Config, chosen: Values, servers: Collection[str
             f"Set `options.model` in [harnesses.{name}]."
         )
     return warnings
+
+
+def no_plan_mode(harness: str) -> HotbedError:
+    return HotbedError(
+        "bad_request", f"Plan mode is for the built-in harness, not for {harness}. Use read-only mode there."
+    )

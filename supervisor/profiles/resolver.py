@@ -13,6 +13,7 @@ from msgspec import structs
 from hotbed.policy.ceiling import held_to
 from hotbed.policy.project import project_of
 from hotbed.protocol.api import Caller
+from hotbed.protocol.commands import CommandList
 from hotbed.protocol.frames import SubAgent
 from hotbed.protocol.models import ListModels, UsableModels
 from hotbed.protocol.sidecar import Health
@@ -44,6 +45,7 @@ from supervisor.profiles.files import Files, read_files
 from supervisor.profiles.harnesses import (
     acp_profile,
     declared_secrets,
+    no_plan_mode,
     require_same_harness,
     unapplied,
     untrusted,
@@ -219,6 +221,13 @@ class Profiles:
         await self._servers.update(models.askable, new_session=False)
         return SubAgent(chosen.definition, models.served(self._servers)["model"].endpoint, warnings)
 
+    async def commands(self, workspace: str, caller: Caller) -> CommandList:
+        """The skills and saved prompts that this caller's turn could start."""
+        from hotbed.instructions.commands import commands_in  # with YAML, which is slow to import
+
+        trusted, within = self._files(workspace).trusted, caller.ceiling.folders if caller.ceiling else ()
+        return await asyncio.to_thread(commands_in, workspace, self._home, trusted=trusted, within=within)
+
     def mcp_sources(self, workspace: str, caller: Caller) -> Configured:
         """The MCP servers that this caller's turn would have. Needs no session and no model."""
         files = self._files(workspace)
@@ -302,6 +311,8 @@ class Profiles:
         else:
             if any(configured):
                 require_built_in(settings.harness)
+            if settings.plan:
+                raise no_plan_mode(settings.harness)
             mcp, models = Configured(workspace), Models()
             profile = acp_profile(settings, config, env.variables, env.for_tools)
             warnings += unapplied(settings.harness, config, asked, caller.mcp_servers)
@@ -369,7 +380,11 @@ def _not_widened(limit: PermissionMode, wanted: PermissionMode) -> str:
 
 
 def _asked_of(session: StoredSession, requested: parsing.Values) -> parsing.Values:
-    chosen = {"model": session.row.model, "permission_mode": session.row.permission_mode}
+    chosen = {
+        "model": session.row.model,
+        "permission_mode": session.row.permission_mode,
+        "plan": session.row.settings.plan,
+    }
     asked = parsing.from_keys(chosen, "the session") | requested
     require_same_harness(session.row.harness, asked)
     return asked

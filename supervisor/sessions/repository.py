@@ -178,7 +178,7 @@ class Sessions:
         old = source.stored.row
         row = SessionRow(session_id, old.workspace, now(), now(), old.model, old.permission_mode, source.id)
         row.harness, row.max_permission_mode = old.harness, old.max_permission_mode
-        row.exposure = old.exposure
+        row.exposure, row.planning = old.exposure, old.planning
         row.asks_user = old.asks_user
         for record in row.changes_to(old):
             row.configure(record)

@@ -6,8 +6,9 @@ import os
 import msgspec
 
 from cache.log import LogError, Position, read_frames
-from hotbed.protocol.events import RunCompleted
+from hotbed.protocol.events import RunCompleted, Todo
 from hotbed.protocol.fold import Fold, LoggedTurn
+from hotbed.protocol.frames import LiveRange
 from hotbed.protocol.records import StoredEvent
 from hotbed.settings.declared import MODES, PermissionMode
 from supervisor.store.rows import SEQUENCE_JUMP, SessionRow, StoredState, TurnRow, position
@@ -55,6 +56,11 @@ def read_turn(path: str, row: TurnRow) -> LoggedTurn:
     frames = read_frames(path, position(row.log_offset, row.log_seq)) if os.path.exists(path) else ()
     fold = Fold(context=True, turns=True, input_id=row.input_id).over(frames)
     return fold.turns.get(row.input_id, LoggedTurn())
+
+
+def todos_in(live: LiveRange) -> tuple[Todo, ...]:
+    frames = read_frames(live.path, position(live.offset, live.seq), live.end)
+    return Fold(context=True).over(frames).context().todos_before()
 
 
 def first_turns_mode(path: str) -> PermissionMode | None:

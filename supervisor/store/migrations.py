@@ -72,6 +72,10 @@ MIGRATIONS = (
     ALTER TABLE sessions ADD caller_tools_json TEXT;
     ALTER TABLE sessions ADD metadata_json TEXT;
     """,
+    # 10. Plan mode.
+    """
+    ALTER TABLE sessions ADD planning INT;
+    """,
 )
 VERSION = len(MIGRATIONS)
 

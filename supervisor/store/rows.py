@@ -44,6 +44,7 @@ class SessionRow(Struct):
     shares_spill: bool = False  # a fork whose log may still name its source's spilled output
     asks_user: bool = False
     unseen: str | None = None  # how its last turn ended, until someone has looked
+    planning: bool | None = None  # None while the settings decide on plan mode
     agent_json: str | None = None
     caller_tools_json: str | None = None
     metadata_json: str | None = None
@@ -83,7 +84,12 @@ class SessionRow(Struct):
     @property
     def settings(self) -> SessionSettings:
         return SessionSettings(
-            self.model, self.max_permission_mode, self.workspace, bool(self.asks_user), self.exposure
+            self.model,
+            self.max_permission_mode,
+            self.workspace,
+            bool(self.asks_user),
+            self.exposure,
+            plan=None if self.planning is None else bool(self.planning),
         )
 
     def apply(self, change: SessionSettings) -> None:
@@ -92,6 +98,8 @@ class SessionRow(Struct):
         self.exposure = self.exposure or change.exposure
         self.workspace = change.workspace or self.workspace
         self.asks_user = change.asks_user or self.asks_user
+        if change.plan is not None:
+            self.planning = change.plan
         if change.max_permission_mode:
             self.max_permission_mode = narrowed(change.max_permission_mode, self.max_permission_mode)
 
@@ -108,7 +116,12 @@ class SessionRow(Struct):
             "max_permission_mode",
             "exposure",
         )
-        return {name: getattr(self, name) for name in names} | ({"asks_user": True} if self.asks_user else {})
+        plan = {} if self.planning is None else {"planning": bool(self.planning)}
+        return (
+            {name: getattr(self, name) for name in names}
+            | plan
+            | ({"asks_user": True} if self.asks_user else {})
+        )
 
 
 def _unless_empty(encoded: Raw) -> str | None:

@@ -8,12 +8,13 @@ import msgspec
 import structlog
 
 from hotbed.errors import HotbedError
+from hotbed.protocol.events import Todo
 from hotbed.protocol.frames import LiveRange
 from hotbed.protocol.records import Compaction, ConfigurationRecord, SessionSettings
 from hotbed.settings.home import Home
 from supervisor.store.database import Database, Statement, locate_turn, mark_seen, save_session
 from supervisor.store.errors import STORAGE_ERRORS, storage_failure
-from supervisor.store.index import LogIndex, first_turns_mode
+from supervisor.store.index import LogIndex, first_turns_mode, todos_in
 from supervisor.store.journal import Journal
 from supervisor.store.rows import SessionRow, position
 
@@ -116,6 +117,14 @@ class StoredSession:
         return (
             LiveRange(self.journal.path, self.row.live_offset, self.row.live_seq, end.offset) if end else None
         )
+
+    async def todos(self) -> tuple[Todo, ...]:
+        """Raises HotbedError."""
+        await self.open_if_cold()
+        try:
+            return await asyncio.to_thread(todos_in, live) if (live := self.live_range()) else ()
+        except STORAGE_ERRORS as error:
+            raise storage_failure(error, self.id) from None
 
     async def open(self) -> None:
         """Raises HotbedError if the log cannot be read or written."""

@@ -66,7 +66,7 @@ class Intake:
     ) -> LiveTurn | TurnRow:
         """Waits only if the session is cold."""
         stored, key, aside = session.stored, body.idempotency_key, kind is TurnKind.SIDE_QUESTION
-        content = () if kind is TurnKind.COMPACTION else _content_of(body)
+        content = () if kind is TurnKind.COMPACTION and not body.text else _content_of(body)
         _expand_shorthands(body)
         if body.output_schema is not None:
             _check_schema(body.output_schema)
@@ -94,6 +94,8 @@ class Intake:
             stored.keep(SessionSettings(max_permission_mode=settings.permission_mode, exposure=exposure))
         if drawn.profile.asks_user and not aside:
             stored.keep(SessionSettings(asks_user=True))
+        if kind is TurnKind.PROMPT and (drawn.profile.settings.plan or "plan" in body.settings):
+            stored.keep(SessionSettings(plan=drawn.profile.settings.plan))
         ahead = None if aside or steer_target else self._turns.current(session)
         self._turns.submit(turn)
         if ahead and ahead.approvals.pending and not ahead.approvals.attended:
@@ -121,6 +123,8 @@ def _check_schema(schema: dict[str, object]) -> None:
 
 
 def _expand_shorthands(body: NewTurn) -> None:
+    if body.plan is not None:
+        body.settings = body.settings | {"plan": body.plan}
     if body.model or body.permission_mode or body.approvals:
         chosen = {"model": body.model, "permission_mode": body.permission_mode, "approvals": body.approvals}
         body.settings = body.settings | {name: value for name, value in chosen.items() if value}

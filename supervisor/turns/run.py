@@ -124,7 +124,11 @@ class Run:
         ours, settings = self._profile.settings, profile.settings
         if profile.ceiling != self._profile.ceiling:
             return
-        if (ours.permission_mode, ours.model) == (settings.permission_mode, settings.model):
+        if (ours.permission_mode, ours.model, ours.plan) == (
+            settings.permission_mode,
+            settings.model,
+            settings.plan,
+        ):
             self._offered[steer.input_id] = steer
             self._runner.send(frames.Steer(steer.input_id, steer.writer.content))
 

@@ -50,7 +50,7 @@ async def _filled_in(turn: TurnContext, run: Run | None) -> TerminalPayload:
     assert outcome is not None
     if writer.row.state == StoredState.QUEUED:  # it never joined the conversation, so its prompt is kept here
         writer.mark_start()
-        return replace(outcome, text=text_of(writer.content))
+        return replace(outcome, text="" if turn.kind is TurnKind.COMPACTION else text_of(writer.content))
     if run is not None and run.ended_by_harness:
         return _with_first_token_times(outcome, turn.timing)
     point = turn.approvals.resume_point

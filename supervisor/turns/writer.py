@@ -124,7 +124,7 @@ class TurnWriter:
 
     def owe_prompt(self) -> None:
         """The turn has its place in the conversation, and the log lacks its prompt, if it has one."""
-        self._owes_prompt = bool(self.content)
+        self._owes_prompt = bool(self.content) and self._kind is not TurnKind.COMPACTION
 
     def mark_start(self) -> None:
         if end := self.journal.end:

@@ -44,6 +44,7 @@ class Compactor:
         self._conversation, self._reporter = conversation, reporter
         self._stored = stored  # the session's own context, and not a sub-agent's or a side question's
         self._futile = False
+        self._instructions = ""  # the user's, for the summary
         self._earlier: Context | None = None  # the other turns, as they were before this one compacted them
         self.overflows = Overflows(conversation)
 
@@ -87,7 +88,8 @@ class Compactor:
             with contextlib.suppress(CompactionFailed):  # the next turn tries again if it has to
                 await self._compact("after_turn", AFTER_TURN_FROM)
 
-    async def on_request(self) -> None:
+    async def on_request(self, instructions: str) -> None:
+        self._instructions = instructions
         if self._conversation.context.kept:
             await self._compact("manual", 0)
 
@@ -150,6 +152,10 @@ class Compactor:
         if not any(
             trigger == "after_turn" or not self._is_prompt(s) for s in conversation.context.steps[:cut]
         ):
+            if self._instructions:
+                reporter.warn(
+                    "The conversation is too short to summarise, so the instructions were not used."
+                )
             return
         reporter.emit(CompactionStarted(trigger, conversation.tokens))
         summary = conversation.context.summary
@@ -190,7 +196,8 @@ class Compactor:
         old = [pruned(step, prompt_limit) for step in steps[:cut]]
         saved = sum(map(size_of, steps[:cut])) - sum(map(size_of, old))
         summary, todos = context.summary, context.todos_before(cut)
-        if bytes_in(conversation.client.estimated_tokens) - saved > self._room(PRUNING_SUFFICES_AT):
+        left = bytes_in(conversation.client.estimated_tokens) - saved
+        if self._instructions or left > self._room(PRUNING_SUFFICES_AT):
             summary = await self._summarise(steps[:cut], old)
             summary = "\n\n".join(filter(None, (summary, todo_reminder(todos))))
             old = [step for step in old if mid_turn and self._is_prompt(step)]
@@ -214,8 +221,9 @@ class Compactor:
         while len(attempts[-1]) > 1:
             attempts.append(attempts[-1][len(attempts[-1]) // 2 :])
         attempts = [steps for steps, _ in groupby([*attempts, []])]  # one reply alone may be too large
+        wishes = self._instructions and f"\n\nThe user's instructions for this summary: {self._instructions}"
         for steps in attempts:
-            request = [*steps, UserMessage("", 0, (Text(_SUMMARISE),))]
+            request = [*steps, UserMessage("", 0, (Text(_SUMMARISE + wishes),))]
             with contextlib.closing(conversation.client_for(request)) as client:
                 if steps and client.estimated_tokens >= 0.95 * conversation.model.context_window:
                     continue

@@ -15,7 +15,7 @@ import pytest
 
 from hotbed.protocol.events import PAYLOAD_TYPES, decode_payload
 from hotbed.scripted import Reply
-from tests.e2e.agent.user import NOW, bash, gate, task, write
+from tests.e2e.agent.user import NOW, bash, gate, put, task, write
 from tests.sidecar_mcp.project import odd, on_sdk, tool
 from tests.support.composio import composio_server
 from tests.support.daemon import eventually, held
@@ -126,6 +126,10 @@ def show_work_in_progress(api, model):
         slow.hold.set()
         assert turn.finish().outcome == "success"
     api.call("GET", f"{session}/history")
+    api.call("GET", f"{session}/todos")
+    put(api.daemon.home / "commands/review.md", "Review $1")
+    assert api.call("POST", f"{session}/commands")["commands"]
+    api.turn(session, plan=True)
 
 
 def wait_for_an_answer(api, model):
