@@ -32,6 +32,9 @@ def document(routes: Sequence[Route]) -> Schema:
         [HistoryRecord, *declared, ErrorReply, *PAYLOAD_TYPES.values()],
         ref_template=_reference("{name}")["$ref"],
     )
+    for schema in schemas.values():
+        for field in schema.get("properties", {}).values():
+            _suit_generators(field)
     numbered = {"type": "object", "properties": {"seq": {"type": "integer"}}, "required": ["seq"]}
     schemas["HistoryRecord"] = {"description": "A record of the session's log.", "allOf": [record, numbered]}
     schemas |= _event_schemas()
@@ -49,6 +52,18 @@ def document(routes: Sequence[Route]) -> Schema:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _suit_generators(schema: Schema) -> None:
+    """They take a field with a `default` for a required one, and an object with no properties for an empty one."""
+    if (default := schema.pop("default", None)) not in (None, "", [], {}):
+        about = f"{schema.get('description', '')} Default: {msgspec.json.encode(default).decode()}."
+        schema["description"] = about.lstrip()
+    if schema.get("type") == "object" and "properties" not in schema:
+        schema.setdefault("additionalProperties", True)
+    for inner in (*schema.get("anyOf", ()), schema.get("items"), schema.get("additionalProperties")):
+        if isinstance(inner, dict):
+            _suit_generators(inner)
 
 
 def _event_schemas() -> dict[str, Schema]:

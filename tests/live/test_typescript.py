@@ -18,10 +18,10 @@ pytestmark = [pytest.mark.live, pytest.mark.timeout(300)]
 MODULES = FOLDER / "typescript" / "node_modules"
 PACKAGES = (
     "typescript@5.9.3",
-    "openapi-typescript@7",
-    "openapi-fetch@0",
-    "eventsource-parser@3",
-    "@types/node@20",
+    "openapi-typescript@7.13.0",
+    "openapi-fetch@0.17.0",
+    "eventsource-parser@3.1.2",
+    "@types/node@20.19.43",
 )
 OPTIONS = ("--strict", "--target", "es2022", "--module", "nodenext", "--lib", "es2022,dom,dom.asynciterable")
 

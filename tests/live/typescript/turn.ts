@@ -15,7 +15,7 @@ const { session_id } = created.data;
 const feed = await api.GET("/v1/events", { params: { query: { session_id } }, parseAs: "stream" });
 await api.POST("/v1/sessions/{session_id}/turns", {
   params: { path: { session_id } },
-  body: { text: "Write the file.", approvals: "wait" },
+  body: { text: "Write the file.", approvals: "wait", settings: { max_steps: 5 } },
 });
 
 let answer = "";
