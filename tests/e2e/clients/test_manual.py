@@ -86,3 +86,10 @@ def test_the_sample_config_chooses_the_model(unstarted, model, tmp_path):
     )  # so that it is not the default
     assert daemon.cli("run", "hello").returncode == 0
     assert model.requests[0].json["model"] == "claude-opus-5-6"
+
+
+def test_a_token_is_issued_used_and_revoked_and_the_feed_tells_of_a_turn(daemon, workspace):
+    (shown,) = json_lines(run_opening_example("access.md", daemon).replace("The token", "\n"))
+    assert (shown["scopes"], shown["ceiling"]["folders"]) == (["run"], [str(workspace)])
+    (workspace / "follow.py").write_text(examples("feed.md", "python")[0])
+    assert run_in_shell("python follow.py", daemon).split()[-1] == "run_completed"
