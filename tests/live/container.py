@@ -16,10 +16,12 @@ ROOT = CHECKOUT / ".live" / "systemd"
 USER = "dev"
 _PACKAGES = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,python3-venv,sudo"
 _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
-_BOOT = """
+# The sandbox needs pidfd_getfd, which the default filter of systemd-nspawn leaves out.
+_BOOT = r"""
 for group in "$@"; do echo $$ > "$group/cgroup.procs"; done
 mount -t tmpfs tmpfs /run
-exec systemd-nspawn --quiet --boot --register=no --keep-unit --console=passive --directory "$0"
+exec systemd-nspawn --quiet --boot --register=no --keep-unit --console=passive \
+    --system-call-filter=pidfd_getfd --directory "$0" > /dev/null
 """
 
 
