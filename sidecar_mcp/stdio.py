@@ -43,7 +43,7 @@ _ID = re.compile(rb'^\{(?:\s*"jsonrpc":\s*"2.0",)?\s*"id":\s*(\d+)|"id":\s*(\d+)
 class _Lines(asyncio.Protocol):
     """Of a line past the limit, only the two ends are kept."""
 
-    def __init__(self, limit: int, on_line: Callable[[bytes, bool], None], pause_s: float = 0) -> None:
+    def __init__(self, limit: int, on_line: Callable[[bytearray, bool], None], pause_s: float = 0) -> None:
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._limit, self._on_line, self._pause_s = limit, on_line, pause_s
         self._partial, self._whole = bytearray(), True
@@ -52,7 +52,7 @@ class _Lines(asyncio.Protocol):
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:
-        *lines, rest = data.split(b"\n")
+        *lines, rest = data.split(b"\n") if b"\n" in data else (data,)  # `in` is much the quicker
         for line in lines:
             self._add(line)
             self._emit()
@@ -72,13 +72,13 @@ class _Lines(asyncio.Protocol):
             del self._partial[_EDGE_BYTES:-_EDGE_BYTES]
 
     def _emit(self) -> None:
-        line, whole = bytes(self._partial), self._whole
+        line, whole = self._partial, self._whole
         self._partial, self._whole = bytearray(), True
-        if line.strip():
+        if line and not line.isspace():
             self._on_line(line, whole)
 
 
-def _decoded(line: bytes) -> object:
+def _decoded(line: bytearray) -> object:
     """Raises ValueError."""
     try:
         return msgspec.json.decode(line)
@@ -200,20 +200,20 @@ class ServerProcess:
         self._inbox.close()
         self.calls.close()
 
-    def _on_output(self, line: bytes, whole: bool) -> None:
+    def _on_output(self, line: bytearray, whole: bool) -> None:
         if not whole:
             self._refuse(line)
             return
         start = max(line.find(b"{"), 0)
         noise = line[:start]
         try:
-            self._deliver(_decoded(line[start:]))
+            self._deliver(_decoded(line[start:] if start else line))
         except ValueError:
             noise = line
         if noise.strip():
             self._context.log("mcp_stdout_skipped", self._name, noise.decode(errors="replace"))
 
-    def _refuse(self, ends: bytes) -> None:
+    def _refuse(self, ends: bytearray) -> None:
         problem = f"The server sent a message over the limit of {MESSAGE_LIMIT} bytes."
         self._context.log("mcp_stdout_skipped", self._name, problem)
         if found := _ID.search(ends):
@@ -227,7 +227,7 @@ class ServerProcess:
             with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
                 self._inbox.send_nowait(SessionMessage(checked))
 
-    def _on_stderr(self, line: bytes, whole: bool) -> None:
+    def _on_stderr(self, line: bytearray, whole: bool) -> None:
         text = line.decode(errors="replace").strip() if whole else "(a very long line)"
         self._stderr_lines = [*self._stderr_lines[-4:], text]
         self._context.log("mcp_stderr", self._name, text)

@@ -112,6 +112,9 @@ class Channel:
                 self._deliver()
             self.close()
             return
+        if self._partial and b"\n" not in data:  # much quicker than `split` in the middle of a long frame
+            self._partial.append(data)
+            return
         *lines, rest = data.split(b"\n")
         if lines and self._partial:
             lines[0] = b"".join([*self._partial, lines[0]])
