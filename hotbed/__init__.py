@@ -11,6 +11,7 @@ _MODULES = {
     "hotbed.client.client": ("AsyncClient",),
     "hotbed.client.feed": ("AsyncFeed",),
     "hotbed.client.session": ("AsyncSession",),
+    "hotbed.client.tools": ("Tool", "ToolError", "ToolRequest", "tool"),
     "hotbed.client.turn": ("AsyncTurn", "Decision", "Event", "PermissionRequest", "Result"),
     "hotbed.errors": ("HotbedError",),
 }

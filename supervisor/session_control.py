@@ -162,7 +162,7 @@ class SessionControl:
         if body.agent or body.caller_tools:
             require_built_in(row.harness or BUILT_IN)
         if body.agent:
-            self._profiles.check_agent(row.workspace, body.agent, ceiling)
+            self._profiles.agents_in(row.workspace, ceiling).check(body.agent)
         return configuration_records(body)
 
     def _starting_mode(self, workspace: str, body: api.NewSession) -> PermissionMode | None:

@@ -16,6 +16,7 @@ from harness_host.acp.pi_session import PiSession
 from harness_host.acp.session import CANCELLED, AcpSession
 from harness_host.acp.update_translator import UpdateTranslator
 from harness_host.harness import announce_end, announce_start, explain_failure, stages_us
+from harness_host.output_schema import OutputCheck
 from harness_host.reporter import Reporter
 from harness_host.supervisor_client import SupervisorClient
 from harness_host.tools.base import ToolError
@@ -52,6 +53,8 @@ class AcpTurn:
         )
         self._cancelled = asyncio.get_running_loop().create_future()
         self._turn_approved = False
+        schema = start.turn.output_schema
+        self._check = None if schema is None else OutputCheck(schema, self._reporter)
         self._approvals: dict[int | str, asyncio.Task[None]] = {}
 
     def cancel(self) -> None:
@@ -81,11 +84,24 @@ class AcpTurn:
 
     async def _outcome(self) -> TerminalPayload:
         try:
-            if await self._unless_cancelled(self._prepare()) and (stopped := await self._prompt()):
-                return self._ending(stopped)
+            prepared = await self._unless_cancelled(self._prepare())
+            while prepared and (stopped := await self._prompt()):
+                if self._is_final(ending := self._ending(stopped)):
+                    return ending
             return RunCompleted("cancelled", {})
         except Exception as error:
             return explain_failure(error, self._config.profile, self._supervisor)
+
+    def _is_final(self, ending: RunCompleted) -> bool:
+        """If the answer does not match the turn's schema, the next prompt is its correction."""
+        if self._check is None or ending.status != "success":
+            return True
+        if correction := self._check.correction_for(self._translator.take_answer()):
+            self._translator.add_message(correction)
+            self._prompt_blocks = [{"type": "text", "text": correction}]
+            return False
+        ending.output = self._check.output
+        return True
 
     async def _unless_cancelled(self, work: Awaitable[object]) -> bool:
         task = asyncio.ensure_future(work)
@@ -142,7 +158,7 @@ class AcpTurn:
         harness = self._config.profile.harness
         assert harness
         silent = self._program.sandbox and self._context.policy.approves_changes and not harness.harness.asks
-        if silent and not await self._unless_cancelled(self._ask_for_turn()):
+        if silent and not self._turn_approved and not await self._unless_cancelled(self._ask_for_turn()):
             return None
         self._pi = PiSession(harness, session.id) if harness.kind == "pi" else None
         self._prompted_at = time()
@@ -160,7 +176,8 @@ class AcpTurn:
         session = self._session
         earlier = "" if session.resumed else handover(session.load.context)
         blocks = []
-        for block in (Text(earlier), *self._start.turn.content):
+        instruction = self._check.instruction if self._check else ""
+        for block in (Text(earlier), *self._start.turn.content, Text(instruction)):
             if isinstance(block, Text):
                 blocks += [{"type": "text", "text": block.text}] if block.text else []
             elif (session.capabilities.prompt_capabilities or {}).get("image"):

@@ -37,6 +37,7 @@ from hotbed.protocol.records import (
     Thinking,
     ToolResult,
     Usage,
+    UserMessage,
     text_of,
 )
 from hotbed.settings.profile import Profile
@@ -131,6 +132,18 @@ class UpdateTranslator:
     def record(self, record: StepRecord) -> None:
         if self._stored:
             self._reporter.record(record)
+
+    def take_answer(self) -> str:
+        """What the agent has said since its last call, which ends that reply."""
+        self._flush_deltas()
+        answer = "" if self._made else "".join(text for kind, text in self._said if kind is OutputDelta)
+        self._end_reply()
+        return answer
+
+    def add_message(self, text: str) -> None:
+        """One in the user's role, between two replies."""
+        self.steps += 1
+        self.record(UserMessage(self._reporter.input_id, self.steps, (Text(text),)))
 
     def finish(self) -> None:
         self._end_reply()

@@ -29,6 +29,7 @@ _COMMANDS = {
     "login": "models",
     "logout": "models",
     "models": "models",
+    "agents": "agents",
     "trust": "trust",
     "token": "token",
     "rules": "rules",

@@ -8,6 +8,8 @@ import click
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+    from hotbed.client.session import Configuration
+
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
@@ -44,6 +46,30 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 def require_one_session(session_id: str | None, name: str | None, latest: bool) -> None:
     if (session_id is not None) + (name is not None) + latest > 1:
         raise click.UsageError("Give only one of --session, --name and --continue.")
+
+
+def _as_metadata(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if bad := [pair for pair in pairs if "=" not in pair[1:]]:
+        raise click.BadParameter(f"{bad[0]!r} is not KEY=VALUE.")
+    return {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def metadata_option(about: str) -> Callable[[Command], Command]:
+    return click.option("--metadata", metavar="KEY=VALUE", multiple=True, callback=_as_metadata, help=about)
+
+
+def configuration_options(command: Command) -> Command:
+    metadata_option("Store this with the session, in place of any that it has.")(command)
+    about = "Have the session use this agent from now on. See `hotbed agents`."
+    return click.option("--agent", metavar="NAME", help=about)(command)
+
+
+def configuration_of(agent: str | None, metadata: dict[str, str]) -> "Configuration":
+    """Without what was not given, which a session then keeps."""
+    configuration: Configuration = {"metadata": metadata} if metadata else {}
+    if agent is not None:
+        configuration["agent"] = agent
+    return configuration
 
 
 def turn_options(command: Command) -> Command:

@@ -11,21 +11,26 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hotbed.cli.options import require_one_session, session_options, turn_options
-from hotbed.cli.prompt import compose
+from hotbed.cli.options import (
+    configuration_of,
+    configuration_options,
+    require_one_session,
+    session_options,
+    turn_options,
+)
+from hotbed.cli.prompt import as_text, compose, read_limited
 from hotbed.client.blocking import Client, Session, Turn
+from hotbed.client.connection import Document
 from hotbed.client.session import acceptance
 from hotbed.client.turn import Decision, Event, PermissionRequest
 from hotbed.errors import HotbedError
 from hotbed.ui.terminal import AnswerWriter, inert, is_interactive, report, scripted_notice
 
 if TYPE_CHECKING:
-    from hotbed.cli.output_schema import OutputSchema
     from hotbed.ui.printer import TurnPrinter
 
 _EXIT_CANCELLED = 130
 _EXIT_BY_STATUS = {"success": 0, "limit": 3, "cancelled": _EXIT_CANCELLED}
-_SCHEMA_TRIES = 3
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
@@ -33,6 +38,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @session_options
 @click.option("--json", "as_json", is_flag=True, help="Print the events as NDJSON.")
 @turn_options
+@configuration_options
 @click.option("--attach", "-a", "paths", type=_FILE, multiple=True, help="Add a text file or an image.")
 @click.option("--output-schema", type=_FILE, help="Print only JSON that matches this JSON Schema.")
 @click.option(
@@ -59,6 +65,8 @@ def run(
     plan: bool,
     accept_plan: bool,
     key: str | None,
+    agent: str | None,
+    metadata: dict[str, str],
     words: tuple[str, ...],
     **settings: object,
 ) -> None:
@@ -79,12 +87,8 @@ def run(
         raise click.UsageError(
             "--worktree starts a new session, so it cannot go with --session or --continue."
         )
-    if aside and output_schema:
-        raise click.UsageError(
-            "--output-schema corrects answers in the session, so it cannot go with --aside."
-        )
-    if detach and (aside or output_schema):
-        raise click.UsageError("--detach prints no answer, so it cannot go with --aside or --output-schema.")
+    if detach and aside:
+        raise click.UsageError("--detach prints no answer, so it cannot go with --aside.")
     if key is not None and name is None and session_id is None:
         raise click.UsageError(
             "An idempotency key holds within a session. Give one, with --name or --session."
@@ -102,6 +106,7 @@ def run(
         name if session_id is None else session_id,
         settings=settings,
         on_permission=driver.ask if interactive else None,
+        **configuration_of(agent, metadata),
     )
     if accept_plan and not session.info()["plan"]:
         raise HotbedError("bad_request", f"The session {session.id} is not in plan mode, so it has no plan.")
@@ -110,23 +115,27 @@ def run(
         _announce_worktree(session)
     if detach:
         with _removed_if_refused(session):
-            input_id = session.submit(text, plan=driver.plan, images=images, idempotency_key=key)
+            input_id = session.submit(
+                text, plan=driver.plan, images=images, idempotency_key=key, output_schema=schema
+            )
         click.echo(json.dumps({"session_id": session.id, "input_id": input_id}) if as_json else session.id)
         return
-    if schema is None:
-        sys.exit(exit_code(driver.run(session, text, images, aside=aside, key=key)))
-    answer = _checked_answer(driver, session, schema, text, images, key)
-    if not as_json:
+    turn = driver.run(session, text, images, aside=aside, key=key, schema=schema)
+    if (code := exit_code(turn)) == 0 and schema is not None and not as_json:
+        answer = json.dumps(turn.output(), ensure_ascii=False)
         click.echo(inert(answer) if sys.stdout.isatty() else answer)
+    sys.exit(code)
 
 
 @contextlib.contextmanager
 def _removed_if_refused(session: Session) -> Iterator[None]:
     try:
         yield
-    except HotbedError:
+    except HotbedError as error:
         with contextlib.suppress(HotbedError, OSError):
             session.remove_if_unused()
+        if error.type == "bad_schema":
+            raise click.UsageError(inert(error.message)) from None
         raise
 
 
@@ -171,12 +180,13 @@ class TurnDriver:
         *,
         aside: bool = False,
         key: str | None = None,
+        schema: Document | None = None,
     ) -> Turn:
         """Returns the turn once it has ended."""
         self._turn, self._under_way = None, True
         with _removed_if_refused(session):
             self._turn = turn = session.send(
-                text, images=images, aside=aside, plan=self.plan, idempotency_key=key
+                text, images=images, aside=aside, plan=self.plan, idempotency_key=key, output_schema=schema
             )
         if self._interrupted:
             turn.cancel()
@@ -257,31 +267,18 @@ class _LazyPrinter:
         return self._printer
 
 
-def _load_schema(path: str) -> "OutputSchema":
-    from hotbed.cli.output_schema import OutputSchema
+def _load_schema(path: str) -> Document:
+    from hotbed.content.text import load_foreign_json
 
-    return OutputSchema(path)
-
-
-def _checked_answer(
-    driver: TurnDriver,
-    session: Session,
-    schema: "OutputSchema",
-    text: str,
-    images: Sequence[bytes],
-    key: str | None,
-) -> str:
-    text = f"{text}\n\n{schema.instruction()}"
-    for attempt in range(_SCHEMA_TRIES):
-        turn = driver.run(session, text, images, key=f"{key}/{attempt}" if key and attempt else key)
-        if code := exit_code(turn):
-            sys.exit(code)
-        try:
-            return schema.checked(turn.wait().text)
-        except ValueError as fault:
-            click.echo(inert(f"the answer was refused: {fault}"), err=True)
-            text, images = schema.correction(str(fault)), ()
-    raise HotbedError("schema_not_met", f"No answer matched the schema in {_SCHEMA_TRIES} tries.")
+    with open(path, "rb") as file:
+        text = as_text(read_limited(file, path), path)
+    try:
+        schema = load_foreign_json(text)
+    except ValueError as error:
+        raise click.UsageError(f"{path} is not a JSON Schema: {error}") from None
+    if not isinstance(schema, dict):
+        raise click.UsageError(f"{path} is not a JSON Schema: it must be a JSON object")
+    return schema
 
 
 def _print_json(event: Event) -> None:

@@ -10,10 +10,10 @@ import click
 import msgspec
 
 from cache.verify import Report
-from hotbed.cli.options import json_option
+from hotbed.cli.options import json_option, metadata_option
 from hotbed.client.blocking import Client
 from hotbed.client.replies import read_reply
-from hotbed.client.requests import query, session_path
+from hotbed.client.requests import query, session_filters, session_path
 from hotbed.errors import HotbedError
 from hotbed.protocol.replies import SessionDetail, SessionPage, SessionSummary
 from hotbed.settings.home import Home
@@ -36,10 +36,12 @@ def sessions() -> None:
 @sessions.command("list")
 @_limit_option
 @_here_option
+@click.option("--agent", metavar="NAME", help="Only those of this agent.")
+@metadata_option("Only those that have this metadata.")
 @json_option
-def list_sessions(limit: int, here: bool, as_json: bool) -> None:
+def list_sessions(limit: int, here: bool, agent: str | None, metadata: dict[str, str], as_json: bool) -> None:
     """List sessions, most recently used first."""
-    _print_sessions(None, limit, here, as_json)
+    _print_sessions(session_filters(agent, metadata), limit, here, as_json)
 
 
 @sessions.command()
@@ -51,13 +53,16 @@ def search(limit: int, here: bool, as_json: bool, words: tuple[str, ...]) -> Non
     """List the sessions in which all those words were said, in any language."""
     if not (text := " ".join(words).strip()):
         raise click.UsageError("Give a word to search for.")
-    if not _print_sessions(text, limit, here, as_json):
+    if not _print_sessions({"q": text}, limit, here, as_json):
         click.echo("No session has those words.", err=True)
 
 
-def _print_sessions(words: str | None, limit: int, here: bool, as_json: bool) -> int:
+def _print_sessions(filters: dict[str, object], limit: int, here: bool, as_json: bool) -> int:
     """Returns how many there were."""
-    rows, count = _all_sessions(words, Client().workspace() if here else None, min(limit or _PAGE, _PAGE)), 0
+    rows, count = (
+        _all_sessions(filters, Client().workspace() if here else None, min(limit or _PAGE, _PAGE)),
+        0,
+    )
     for count, row in enumerate(rows, 1):
         if limit and count > limit:
             click.echo("There are more: `--limit 0` lists all.", err=True)
@@ -75,10 +80,12 @@ def _print_sessions(words: str | None, limit: int, here: bool, as_json: bool) ->
     return count
 
 
-def _all_sessions(words: str | None, workspace: str | None, page_size: int) -> Iterator[SessionSummary]:
+def _all_sessions(
+    filters: dict[str, object], workspace: str | None, page_size: int
+) -> Iterator[SessionSummary]:
     daemon, cursor = Client(), None
     while True:
-        target = "/v1/sessions" + query(q=words, workspace=workspace, limit=page_size, cursor=cursor)
+        target = "/v1/sessions" + query(workspace=workspace, limit=page_size, cursor=cursor, **filters)
         page = read_reply(daemon.call("GET", target), SessionPage)
         yield from page.sessions
         if not (cursor := page.next):

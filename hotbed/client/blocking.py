@@ -1,13 +1,13 @@
 """The client without `await`. Each method runs its namesake in the async class, which documents it."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from hotbed.client.client import AsyncClient, Folder
 from hotbed.client.connection import Document
 from hotbed.client.feed import AsyncFeed
 from hotbed.client.pool import is_from_running_daemon, is_up
-from hotbed.client.session import AsyncSession, Options
+from hotbed.client.session import AsyncSession, Configuration, Options, OutputSchema, SessionOptions
 from hotbed.client.turn import AsyncTurn, Event, Remember, Result
 from hotbed.client.waiting import Blocking, Waiting, finish
 from hotbed.errors import HotbedError
@@ -39,10 +39,13 @@ class Turn:
     def text(self) -> Iterator[str]:
         # Not through the async generator, which would enlist with any event loop that is running.
         yield from (event.payload["delta"] for event in self if event.event_type == "output_delta")
-        self.wait()
+        finish(self._turn._after_text())
 
     def wait(self) -> Result:
         return finish(self._turn.wait())
+
+    def output(self) -> Any:
+        return finish(self._turn.output())
 
     def cancel(self) -> None:
         finish(self._turn.cancel())
@@ -90,24 +93,38 @@ class Session:
         aside: bool = False,
         plan: bool | None = None,
         idempotency_key: str | None = None,
+        output_schema: OutputSchema | None = None,
     ) -> Turn:
-        return Turn(
-            finish(
-                self._session.send(
-                    text, images=images, aside=aside, plan=plan, idempotency_key=idempotency_key
-                )
-            )
+        sending = self._session.send(
+            text,
+            images=images,
+            aside=aside,
+            plan=plan,
+            idempotency_key=idempotency_key,
+            output_schema=output_schema,
         )
+        return Turn(finish(sending))
 
     def submit(
         self,
         text: str,
         *,
-        plan: bool | None = None,
         images: Sequence[bytes] = (),
+        plan: bool | None = None,
         idempotency_key: str | None = None,
+        output_schema: OutputSchema | None = None,
     ) -> str:
-        return finish(self._session.submit(text, plan=plan, images=images, idempotency_key=idempotency_key))
+        return finish(
+            self._session.submit(
+                text, images=images, plan=plan, idempotency_key=idempotency_key, output_schema=output_schema
+            )
+        )
+
+    def ask(self, text: str, answer_type: type[T], *, images: Sequence[bytes] = ()) -> T:
+        return finish(self._session.ask(text, answer_type, images=images))
+
+    def tool_requests(self) -> list[Document]:
+        return finish(self._session.tool_requests())
 
     def answer(
         self, request_id: str, *, allow: bool, remember: Remember | None = None, message: str | None = None
@@ -139,9 +156,18 @@ class Session:
         return finish(self._session.effective_settings())
 
     def keep(
-        self, *, model: str | None = None, max_permission_mode: str | None = None, plan: bool | None = None
+        self,
+        *,
+        model: str | None = None,
+        max_permission_mode: str | None = None,
+        plan: bool | None = None,
+        **configuration: Unpack[Configuration],
     ) -> Document:
-        return finish(self._session.keep(model=model, max_permission_mode=max_permission_mode, plan=plan))
+        return finish(
+            self._session.keep(
+                model=model, max_permission_mode=max_permission_mode, plan=plan, **configuration
+            )
+        )
 
     def resources(self) -> list[Document]:
         return finish(self._session.resources())
@@ -230,19 +256,26 @@ class Client:
         *,
         workspace: Folder = ".",
         worktree: bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[SessionOptions],
     ) -> Session:
         return Session(
             finish(self._client.session(session_id, workspace=workspace, worktree=worktree, **options))
         )
 
     def resume(
-        self, session_id: str | None = None, *, workspace: Folder = ".", **options: Unpack[Options]
+        self, session_id: str | None = None, *, workspace: Folder = ".", **options: Unpack[SessionOptions]
     ) -> Session:
         return Session(finish(self._client.resume(session_id, workspace=workspace, **options)))
 
-    def sessions(self, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
-        return finish(self._client.sessions(workspace=workspace, limit=limit))
+    def sessions(
+        self,
+        *,
+        workspace: Folder | None = None,
+        limit: int = 50,
+        agent: str | None = None,
+        metadata: Mapping[str, object] | None = None,
+    ) -> list[Document]:
+        return finish(self._client.sessions(workspace=workspace, limit=limit, agent=agent, metadata=metadata))
 
     def search(self, words: str, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
         return finish(self._client.search(words, workspace=workspace, limit=limit))

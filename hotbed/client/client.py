@@ -7,8 +7,8 @@ from typing import Self, Unpack
 from hotbed.client.connection import Document, encoded
 from hotbed.client.feed import AsyncFeed
 from hotbed.client.pool import ConnectionPool
-from hotbed.client.requests import query
-from hotbed.client.session import AsyncSession, Options
+from hotbed.client.requests import query, session_filters
+from hotbed.client.session import AsyncSession, Options, SessionOptions
 from hotbed.client.waiting import OnLoop, Waiting
 from hotbed.errors import HotbedError
 from hotbed.settings.home import Home
@@ -76,7 +76,7 @@ class AsyncClient:
         *,
         workspace: Folder = ".",
         worktree: bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[SessionOptions],
     ) -> AsyncSession:
         """A new session in that folder, or the one with that id if it exists.
 
@@ -89,21 +89,28 @@ class AsyncClient:
         return session
 
     async def resume(
-        self, session_id: str | None = None, *, workspace: Folder = ".", **options: Unpack[Options]
+        self, session_id: str | None = None, *, workspace: Folder = ".", **options: Unpack[SessionOptions]
     ) -> AsyncSession:
         """The session with that id, which must exist, or else that folder's latest."""
-        if session_id is None:
-            return AsyncSession(self._pool, await self._latest(workspace), self._env, options)
-        session = AsyncSession(self._pool, session_id, self._env, options)
-        await session.info()
+        found = await self._latest(workspace) if session_id is None else session_id
+        session = AsyncSession(self._pool, found, self._env, options)
+        if session_id is not None:
+            await session.info()
+        await session._store_configuration()
         return session
 
-    async def sessions(self, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
-        """Most recently used first."""
+    async def sessions(
+        self,
+        *,
+        workspace: Folder | None = None,
+        limit: int = 50,
+        agent: str | None = None,
+        metadata: Mapping[str, object] | None = None,
+    ) -> list[Document]:
+        """Most recently used first. With `metadata`, only those that have all of its values."""
         folder = None if workspace is None else await self.workspace(workspace)
-        return list(
-            (await self.call("GET", "/v1/sessions" + query(workspace=folder, limit=limit)))["sessions"]
-        )
+        filters = query(workspace=folder, limit=limit, **session_filters(agent, metadata or {}))
+        return list((await self.call("GET", "/v1/sessions" + filters))["sessions"])
 
     async def search(self, words: str, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
         """The sessions in which all those words were said, each with a `snippet`."""

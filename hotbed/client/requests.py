@@ -1,6 +1,7 @@
 """The parts of a request to the daemon's API: its path, its query, and what the caller brings."""
 
 import functools
+import json
 import os
 from collections.abc import Mapping
 
@@ -23,7 +24,9 @@ def token_path(name: str) -> str:
 
 
 def query(**values: object) -> str:
-    return "?" + "&".join(f"{name}={_quoted(value)}" for name, value in values.items() if value is not None)
+    return "?" + "&".join(
+        f"{_quoted(name)}={_quoted(value)}" for name, value in values.items() if value is not None
+    )
 
 
 def caller_without_env(settings: Mapping[str, object], env: Mapping[str, str]) -> Document:
@@ -32,6 +35,12 @@ def caller_without_env(settings: Mapping[str, object], env: Mapping[str, str]) -
 
     chosen = {name: env[variable(name)] for name in TURN if env.get(variable(name), "").strip()}
     return {"settings": chosen | caller(settings, {})["settings"]}
+
+
+def session_filters(agent: str | None, metadata: Mapping[str, object]) -> dict[str, object]:
+    """For `query`. A value that is not text goes as JSON writes it."""
+    written = {key: value if isinstance(value, str) else json.dumps(value) for key, value in metadata.items()}
+    return {"agent": agent, **{f"metadata.{key}": value for key, value in written.items()}}
 
 
 def caller(settings: Mapping[str, object], env: Mapping[str, str] = os.environ) -> Document:

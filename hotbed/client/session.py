@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Literal, TypedDict, Unpack
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from hotbed.client.connection import Document, encoded, request
 from hotbed.client.pool import ConnectionPool
@@ -19,6 +19,11 @@ from hotbed.client.turn import (
 )
 from hotbed.errors import HotbedError
 
+if TYPE_CHECKING:
+    from hotbed.client.tools import Tool, ToolRunner
+
+T = TypeVar("T")
+OutputSchema = Mapping[str, object] | type[Any]  # a JSON Schema, or a type that pydantic can make one from
 _PAGE = 500
 
 
@@ -34,6 +39,18 @@ class Options(TypedDict, total=False):
     can_answer: bool  # for a caller that answers `permission_request` events itself
 
 
+class Configuration(TypedDict, total=False):
+    """These are stored with the session, for every client. Each replaces what it had."""
+
+    agent: str | Mapping[str, object] | None  # a name or a definition; None is the built-in one
+    tools: Sequence["Tool[..., Any]"]  # this object runs them while one of its turns is read
+    metadata: Mapping[str, object]
+
+
+class SessionOptions(Options, Configuration, total=False):
+    pass
+
+
 class AsyncSession:
     def __init__(
         self, pool: ConnectionPool, session_id: str, env: Mapping[str, str], options: Options
@@ -42,7 +59,11 @@ class AsyncSession:
         self.created = False  # by this object, and not earlier
         self._pool, self._env = pool, dict(env)
         self._options: Options = {}
-        self.configure(**options)
+        self._tools: ToolRunner | None = None
+        given: dict[str, Any] = dict(options)
+        stored = {name: given.pop(name) for name in Configuration.__optional_keys__ if name in given}
+        self._unstored, self._tools = self._fields_of(stored)
+        self.configure(**given)
 
     def configure(self, **options: Unpack[Options]) -> None:
         """Change those options for the turns that follow."""
@@ -68,6 +89,7 @@ class AsyncSession:
         aside: bool = False,
         plan: bool | None = None,
         idempotency_key: str | None = None,
+        output_schema: OutputSchema | None = None,
     ) -> AsyncTurn:
         """Start a turn, or queue it. An `aside` is read-only, starts at once and stays out of the history.
 
@@ -79,7 +101,10 @@ class AsyncSession:
         }
         if aside:
             fields["aside"] = True
-        return await self._submit("turns", fields)
+        typed, as_output = _output_fields(output_schema)
+        turn = await self._submit("turns", fields | typed)
+        turn._as_output = as_output
+        return turn
 
     async def submit(
         self,
@@ -88,12 +113,11 @@ class AsyncSession:
         images: Sequence[bytes] = (),
         plan: bool | None = None,
         idempotency_key: str | None = None,
+        output_schema: OutputSchema | None = None,
     ) -> str:
         """Start a turn, or queue it, without following it. Returns its input_id once the prompt is on disk."""
-        body = self._body(
-            _prompt(text, images, plan)
-            | {"can_answer": False, "idempotency_key": idempotency_key or _new_key()}
-        )
+        fields = _prompt(text, images, plan) | _output_fields(output_schema)[0]
+        body = self._body(fields | {"can_answer": False, "idempotency_key": idempotency_key or _new_key()})
         connection = await self._pool.open(
             request("POST", session_path(self.id, "turns"), body), repeatable=True
         )
@@ -110,6 +134,15 @@ class AsyncSession:
         """Settle a request of any of its turns. Raises HotbedError if no such request waits."""
         decision = Decision(allow, remember, message)
         await send_answer(self._pool, self.id, request_id, decision, self._keys, start=True)
+
+    async def ask(self, text: str, answer_type: type[T], *, images: Sequence[bytes] = ()) -> T:
+        """Run a turn, and return its answer as an instance of that type. Raises HotbedError without one."""
+        answer: T = await (await self.send(text, images=images, output_schema=answer_type)).output()
+        return answer
+
+    async def tool_requests(self) -> list[Document]:
+        """The calls to its caller's tools that wait for a result. `attach` runs those that are unclaimed."""
+        return list((await self._pool.call("GET", session_path(self.id, "tool_requests")))["tool_requests"])
 
     async def steer(
         self, text: str, *, images: Sequence[bytes] = (), idempotency_key: str | None = None
@@ -160,11 +193,19 @@ class AsyncSession:
         return await self._effective_settings(session_id=self.id)
 
     async def keep(
-        self, *, model: str | None = None, max_permission_mode: str | None = None, plan: bool | None = None
+        self,
+        *,
+        model: str | None = None,
+        max_permission_mode: str | None = None,
+        plan: bool | None = None,
+        **configuration: Unpack[Configuration],
     ) -> Document:
         """Store these for every client's later turns. The limit never widens. Returns what `info` would."""
-        change = {"model": model, "max_permission_mode": max_permission_mode, "plan": plan}
-        return await self._pool.call("PATCH", session_path(self.id), encoded(change), repeatable=True)
+        stored, tools = self._fields_of(configuration)
+        change = {"model": model, "max_permission_mode": max_permission_mode, "plan": plan, **stored}
+        info = await self._pool.call("PATCH", session_path(self.id), encoded(change), repeatable=True)
+        self._tools = tools
+        return info
 
     async def resources(self) -> list[Document]:
         """Those of its MCP servers. A prompt that holds one's `mention` has it attached."""
@@ -176,7 +217,9 @@ class AsyncSession:
     async def fork(self, *, before: str | None = None) -> "AsyncSession":
         """A copy with the same options. `before` is the id of the first turn to leave out."""
         copy = await self._pool.call("POST", session_path(self.id, "fork"), encoded({"before": before}))
-        return AsyncSession(self._pool, copy["session_id"], self._env, self._options)
+        fork = AsyncSession(self._pool, copy["session_id"], self._env, self._options)
+        fork._tools = self._tools
+        return fork
 
     async def diff(self, input_id: str | None = None) -> Document:
         """What that turn, or else the latest, did to files."""
@@ -253,7 +296,7 @@ class AsyncSession:
                 await self._pool.call("DELETE", target, start=False)
 
     async def _create(self, workspace: str, *, worktree: bool) -> None:
-        fields: Document = {"workspace": workspace, "session_id": self.id or None}
+        fields: Document = {"workspace": workspace, "session_id": self.id or None, **self._unstored}
         if worktree:  # with an id, so that a repeat makes no second one
             self.id = self.id or os.urandom(8).hex()
             fields |= {"session_id": self.id, "worktree": True}
@@ -264,6 +307,22 @@ class AsyncSession:
         except HotbedError as error:
             if error.type != "session_exists":
                 raise
+            await self._store_configuration()
+
+    async def _store_configuration(self) -> None:
+        """For a session that was there already."""
+        if self._unstored:
+            await self._pool.call("PATCH", session_path(self.id), encoded(self._unstored), repeatable=True)
+
+    def _fields_of(self, configuration: Mapping[str, Any]) -> "tuple[Document, ToolRunner | None]":
+        """As the API takes it, with what runs its tools."""
+        fields = dict(configuration)
+        if "tools" not in fields:
+            return fields, self._tools
+        from hotbed.client.tools import ToolRunner
+
+        runner = ToolRunner(self._pool, fields.pop("tools"))
+        return fields | {"caller_tools": runner.definitions}, runner
 
     async def _effective_settings(self, **place: str) -> Document:
         return await self._pool.call("POST", "/v1/settings", self._body(dict(place)), repeatable=True)
@@ -281,6 +340,7 @@ class AsyncSession:
             self._options.get("on_permission"),
             can_answer=self._can_answer,
             keys=self._keys,
+            tools=self._tools,
         )
 
     def _body(self, fields: Document) -> bytes:
@@ -299,6 +359,18 @@ def _prompt(text: str, images: Sequence[bytes], plan: bool | None = None) -> Doc
 def acceptance(remarks: str = "") -> str:
     """The prompt of the turn that leaves plan mode."""
     return f"I accept the plan. Carry it out. {remarks}".strip()
+
+
+def _output_fields(schema: OutputSchema | None) -> tuple[Document, Callable[[object], Any] | None]:
+    """With what makes an instance of the answer."""
+    if schema is None:
+        return {}, None
+    if isinstance(schema, Mapping):
+        return {"output_schema": schema}, None
+    from hotbed.client.output_types import OutputType
+
+    output_type = OutputType(schema)
+    return {"output_schema": output_type.schema}, output_type.instance_of
 
 
 def _new_key() -> str:

@@ -5,18 +5,21 @@ import json
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from hotbed.client.connection import DaemonConnection, Document, encoded, request
 from hotbed.client.pool import ABSENT, ConnectionPool
 from hotbed.client.requests import query, session_path
 from hotbed.errors import HotbedError
 
+if TYPE_CHECKING:
+    from hotbed.client.tools import ToolRunner
+
 STREAM = "Accept: text/event-stream\r\n"
 RESUME_LIMIT_S = 10.0
 _RETRY_S = 0.05
 _TERMINAL = ("run_completed", "run_failed")
-_NEW_MESSAGE = ("tool_call", "steered")
+_NEW_MESSAGE = ("tool_call", "steered", "output_rejected")
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -92,12 +95,15 @@ class AsyncTurn:
         *,
         can_answer: bool,
         keys: Document,
+        tools: "ToolRunner | None" = None,
     ) -> None:
         self.session_id = session_id
         self.input_id = ""
         self.terminal: Event | None = None  # once it has been read
         self._pool, self._on_permission, self._can_answer = pool, on_permission, can_answer
-        self._keys = keys
+        self._keys, self._tools = keys, tools
+        self._unserved: Document | None = None
+        self._as_output: Callable[[object], Any] | None = None
         self._connection: DaemonConnection | None = None
         self._submission = self._partial = b""
         self._arrived: deque[bytes] = deque()  # parsed one by one, so that none waits for those behind it
@@ -116,6 +122,9 @@ class AsyncTurn:
             raise StopAsyncIteration
         if self._unanswered:
             await self._ask(self._unanswered)
+        if self._tools and self._unserved:  # after the caller has seen the request's event
+            payload, self._unserved = self._unserved, None
+            await self._tools.start(self.session_id, self.input_id, payload)
         if not self._arrived:
             await self._receive()
         event = Event._make(map(_decode(self._arrived.popleft().decode())[0].get, Event._fields))
@@ -127,11 +136,11 @@ class AsyncTurn:
         return event
 
     async def text(self) -> AsyncIterator[str]:
-        """The answer as it is written. Raises HotbedError if the turn fails."""
+        """The answer as it is written. Raises HotbedError if the turn fails, and logs a warning at a limit."""
         async for event in self:
             if event.event_type == "output_delta":
                 yield event.payload["delta"]
-        await self.wait()
+        await self._after_text()
 
     async def wait(self) -> Result:
         """Reads to the end. Raises HotbedError if the turn fails."""
@@ -141,6 +150,21 @@ class AsyncTurn:
         if self.terminal.event_type == "run_failed":
             raise HotbedError(payload["type"], payload["message"])
         return Result("".join(self._said), payload["status"], payload["usage"])
+
+    async def output(self) -> Any:
+        """Reads to the end, and gives the answer that `output_schema` asked for. Raises HotbedError without one."""
+        status = (await self.wait()).status
+        assert self.terminal
+        payload = self.terminal.payload
+        if "output" not in payload:
+            causes = {
+                "success": "had no output_schema",
+                "limit": f"stopped at its limit {payload.get('reason')}",
+            }
+            raise HotbedError(
+                "no_output", f"The turn has no output: it {causes.get(status, 'was cancelled')}."
+            )
+        return self._as_output(payload["output"]) if self._as_output else payload["output"]
 
     async def cancel(self) -> None:
         """The turn then ends with the status `cancelled`, unless it had ended already."""
@@ -223,6 +247,14 @@ class AsyncTurn:
             "keeps it in `hotbed inbox` if it waits for a person, and otherwise closes it as interrupted.",
         )
 
+    async def _after_text(self) -> None:
+        """Text that just ends looks like a finished answer."""
+        if (await self.wait()).status == "limit" and self.terminal:
+            import logging
+
+            warning = "The turn %s stopped at its limit %s, so its answer is unfinished."
+            logging.getLogger("hotbed").warning(warning, self.input_id, self.terminal.payload.get("reason"))
+
     async def _note(self, event: Event) -> None:
         if event.event_type in _NEW_MESSAGE:
             self._said.clear()
@@ -231,6 +263,8 @@ class AsyncTurn:
             self._unanswered = event.payload
         elif event.event_type in ("run_claimed", "run_suspended", "run_resumed"):
             self._needs_next_daemon = event.payload.get("reason") == "handover"
+        elif event.event_type == "tool_request":
+            self._unserved = event.payload
         elif event.event_type in _TERMINAL:
             self.terminal, connection, self._connection = event, self._connection, None
             if connection:

@@ -35,6 +35,18 @@ class Blocking:
     async def run(self, slow: Callable[[], None]) -> None:
         slow()
 
+    async def start(self, work: Coroutine[Any, Any, None]) -> None:
+        await work
+
+    async def call(self, function: Callable[[], Any], *, is_async: bool) -> Any:
+        if not is_async:
+            return function()
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as thread:  # this one may have a loop running already, as in a notebook
+            return thread.submit(asyncio.run, function()).result()
+
 
 class OnLoop:
     timeout: float | None = 0
@@ -43,6 +55,7 @@ class OnLoop:
         import asyncio  # it takes longer to import than the rest of `hotbed run`
 
         self._asyncio = asyncio
+        self._started: set[object] = set()  # the loop holds its tasks only weakly
 
     async def send(self, sock: socket.socket, data: bytes) -> None:
         await self._asyncio.get_running_loop().sock_sendall(sock, data)
@@ -55,6 +68,15 @@ class OnLoop:
 
     async def run(self, slow: Callable[[], None]) -> None:
         await self._asyncio.to_thread(slow)
+
+    async def start(self, work: Coroutine[Any, Any, None]) -> None:
+        """It goes on beside the caller."""
+        task = self._asyncio.create_task(work)
+        self._started.add(task)
+        task.add_done_callback(self._started.discard)
+
+    async def call(self, function: Callable[[], Any], *, is_async: bool) -> Any:
+        return await (function() if is_async else self._asyncio.to_thread(function))
 
 
 Waiting = Blocking | OnLoop

@@ -7,6 +7,7 @@ from aiohttp import web
 from hotbed.protocol import api
 from supervisor.api import openapi
 from supervisor.api.admission import Admit
+from supervisor.api.agent_routes import AgentRoutes
 from supervisor.api.checkpoint_routes import CheckpointRoutes
 from supervisor.api.command_routes import CommandRoutes
 from supervisor.api.daemon_routes import DaemonRoutes
@@ -59,6 +60,7 @@ def build_app(
         *SessionRoutes(daemon).table(),
         *SettingsRoutes(daemon).table(),
         *CommandRoutes(daemon).table(),
+        *AgentRoutes(daemon).table(),
         *RuleRoutes(daemon).table(),
         *CheckpointRoutes(daemon).table(),
         *JobRoutes(daemon).table(),

@@ -10,8 +10,10 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from hotbed.content.schemas import Schema
+from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
 from hotbed.instructions.reader import Reader
+from hotbed.protocol.agents import AgentList, ListedAgent
 from hotbed.settings import parsing, providers
 from hotbed.settings.agents import (
     BUILT_IN_TOOLS,
@@ -67,12 +69,8 @@ class AgentLookup:
             return ChosenAgent(_with_own_names(agent)) if agent else ChosenAgent()
         from hotbed.instructions.agents import find_agent  # which loads a YAML parser
 
-        files = self._files
-        reader = Reader(
-            Path(self._workspace), self._home, trusted=files.trusted, within=self._within, inputs=files.inputs
-        )
-        found = find_agent(reader, agent)
-        is_trusted = not found.needs_trust or found.digest in files.trusted_agents
+        found = find_agent(self._reader(), agent)
+        is_trusted = not found.needs_trust or found.digest in self._files.trusted_agents
         return ChosenAgent(found.definition, found.warnings, "" if is_trusted else str(found.path))
 
     def sub_agent(self, parent: AgentDefinition, name: str) -> ChosenAgent:
@@ -87,6 +85,23 @@ class AgentLookup:
         for each in (chosen, *(self.sub_agent(chosen.definition, name) for name in names or ())):
             if (model := each.definition.model) and model != FAST_MODEL and not each.untrusted:
                 providers.check_models(TurnSettings(model=model), self._files.config.providers)
+
+    def listing(self) -> AgentList:
+        from hotbed.instructions.agents import find_agents
+
+        reader = self._reader()
+        found = [agent for _, agent in sorted(find_agents(reader).items())]
+        listed = [
+            ListedAgent(each.name, each.definition.description, well_formed(str(each.path))) for each in found
+        ]
+        warnings = [*reader.warnings, *(warning for agent in found for warning in agent.warnings)]
+        return AgentList(listed, list(map(well_formed, warnings)))
+
+    def _reader(self) -> Reader:
+        files = self._files
+        return Reader(
+            Path(self._workspace), self._home, trusted=files.trusted, within=self._within, inputs=files.inputs
+        )
 
 
 def require_built_in(harness: str) -> None:

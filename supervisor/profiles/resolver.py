@@ -197,8 +197,8 @@ class Profiles:
         settings, variables = self._settings_of(Caller(env=env), files)
         return await self._providers(files.config, variables, settings).full_name(name)
 
-    def check_agent(self, workspace: str, agent: str | AgentDefinition, ceiling: Ceiling | None) -> None:
-        AgentLookup(workspace, self._home, self._files(workspace), ceiling).check(agent)
+    def agents_in(self, workspace: str, ceiling: Ceiling | None) -> AgentLookup:
+        return AgentLookup(workspace, self._home, self._files(workspace), ceiling)
 
     async def sub_agent(self, session: StoredSession, resolved: Resolved, name: str) -> SubAgent:
         """For a `task` of the turn that has `resolved`. Raises HotbedError."""

@@ -59,7 +59,9 @@ class CheckedApi:
         )
 
     def content(self, method, target, status):
-        path = next(p for p in self.paths if re.fullmatch(re.sub(r"{\w+}", "[^/]+", p), target))
+        path = next(
+            p for p in self.paths if re.fullmatch(re.sub(r"{\w+}", "[^/]+", p), target.partition("?")[0])
+        )
         if status < 400:
             self.routes.add((path, method.lower()))
         responses = self.paths[path][method.lower()]["responses"]
@@ -147,6 +149,7 @@ def wait_for_an_answer(api, model):
 def use_a_callers_tool(api, model):
     agent = {"system_prompt": "Help.", "agents": {"scout": {"tools": ["read"]}}}
     session = api.new_session(agent=agent, caller_tools=[{"name": "look_up"}], metadata={"tenant": 1})
+    api.call("GET", f"/v1/agents?workspace={api.daemon.workspace}")
     model.say(Reply(calls=[("look_up", {})]), "no JSON", "[1]")
     with api.stream("POST", f"{session}/turns", text="go", output_schema={"type": "array"}) as turn:
         request_id = turn.until("tool_request")["payload"]["request_id"]
