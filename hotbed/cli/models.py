@@ -11,7 +11,7 @@ from hotbed.errors import HotbedError
 from hotbed.settings.keys import keys_file, read_keys
 from hotbed.settings.logins import login_variables, read_user_config, replace_variables, save_model
 from hotbed.settings.providers import BUILT_IN, NO_MODEL, key_variables
-from hotbed.ui.login import log_in, provider_named
+from hotbed.ui.login import log_in, provider_named, require_local
 from hotbed.ui.models import table, usable_models
 from hotbed.ui.terminal import inert
 
@@ -22,7 +22,9 @@ from hotbed.ui.terminal import inert
 @json_option
 def models(words: tuple[str, ...], provider: str | None, as_json: bool) -> None:
     """List the models that you can use, with windows and prices. WORDS narrow the list."""
-    usable = usable_models(Client(), os.environ, workspace=os.getcwd(), provider=provider)
+    client = Client()
+    workspace = None if client.url else os.getcwd()
+    usable = usable_models(client, os.environ, workspace=workspace, provider=provider)
     for status in usable.providers:
         if status.state not in ("ready", "unchecked") and (provider or status.state != "not_set_up"):
             click.echo(inert(f"warning: {status.name}: {status.detail}"), err=True)
@@ -54,7 +56,7 @@ def login(provider: str | None, key_stdin: bool, url: str, model: str, no_check:
 @click.argument("provider", required=False)
 def logout(provider: str | None) -> None:
     """Remove what `hotbed login` saved for a provider."""
-    client = Client(autostart=False)
+    require_local(client := Client(autostart=False))
     config, saved = read_user_config(client.home), read_keys(client.home)
     known = {**BUILT_IN, **config.providers}
     if provider is None:

@@ -41,6 +41,7 @@ def log_in(
     key_on_stdin: bool = False,
 ) -> str:
     """Returns the provider's chosen model. Raises HotbedError or click.Abort, and then has saved nothing."""
+    require_local(client)
     home, asks = client.home, sys.stdin.isatty() and not key_on_stdin
     config, saved = read_user_config(home), read_keys(home)
     if name is None and not asks:
@@ -68,6 +69,11 @@ def log_in(
     _say(f"New sessions use {model}.")
     _warn_of_overrides(given | {"HB_MODEL": model})
     return model
+
+
+def require_local(client: Client) -> None:
+    if client.url:
+        raise HotbedError("bad_request", "A remote daemon has its own keys. Do this on its machine.")
 
 
 def provider_named(name: str, tables: Mapping[str, Provider]) -> Provider:

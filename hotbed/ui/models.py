@@ -11,7 +11,8 @@ from hotbed.ui.terminal import inert
 
 def usable_models(client: Client, env: Mapping[str, str], **fields: object) -> UsableModels:
     """`fields` are further ones of `ListModels`."""
-    return read_reply(client.call("POST", "/v1/models", caller({}, env) | fields), UsableModels)
+    brought = {} if client.url else caller({}, env)  # a remote daemon has its own keys
+    return read_reply(client.call("POST", "/v1/models", brought | fields), UsableModels)
 
 
 def summary(model: UsableModel) -> str:

@@ -14,6 +14,7 @@ from hotbed.policy.project import project_of
 from hotbed.protocol import api
 from hotbed.protocol.checkpoints import RewindSession
 from hotbed.protocol.effective_settings import ShowSettings
+from hotbed.protocol.models import ListModels
 from hotbed.settings import parsing
 from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import PermissionMode, narrowed
@@ -45,6 +46,7 @@ _FIELDS: Mapping[type[Struct], set[str]] = {
     api.CancelTurn: {"input_id"},
     api.Decision: {"allow", "remember", "message"},
     api.ForkSession: {"session_id", "before"},
+    ListModels: {"settings", "workspace"},
     ShowSettings: {"settings", "workspace", "session_id"},
     RewindSession: {"before", "files", "conversation", "force", "redo"},
 }

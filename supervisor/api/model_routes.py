@@ -14,7 +14,15 @@ class ModelRoutes:
         self._daemon = daemon
 
     def table(self) -> list[Route]:
-        return [post("/v1/models", self.list_models, "List the models that can be used", body=ListModels)]
+        return [
+            post(
+                "/v1/models",
+                self.list_models,
+                "List the models that can be used",
+                scope="run",
+                body=ListModels,
+            )
+        ]
 
     async def list_models(self, request: web.Request) -> UsableModels:
         body = await read_body(request, ListModels)

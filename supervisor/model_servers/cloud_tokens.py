@@ -44,6 +44,11 @@ class TokenRequest(Struct, frozen=True):
         read = (item for item in env.items() if item[0] in _VARIABLES or item[0].startswith(_PREFIXES[cloud]))
         return cls(cloud, tuple(sorted(read)))
 
+    @property
+    def identity(self) -> list[tuple[str, str]]:
+        """The variables that say whose credentials are meant."""
+        return [item for item in self.env if item[0] not in _VARIABLES]
+
     def __repr__(self) -> str:
         return f"TokenRequest({self.cloud})"  # never a credential
 

@@ -72,7 +72,8 @@ class HostedListings:
             listing = await fetch_models(endpoint, TIMEOUT_S)
         except NoAnswer:
             return
-        await self.keep(endpoint, listing.models if listing else {})
+        if listing or not self.has(endpoint):  # a passing refusal must not replace a list
+            await self.keep(endpoint, listing.models if listing else {})
 
     def _read(self, endpoint: Endpoint) -> _Kept | None:
         try:

@@ -16,7 +16,9 @@ from supervisor.model_servers.listed_model import Document, facts_in, from_field
 
 Tokens = Annotated[int, Meta(ge=0, le=1 << 30)]
 _LLAMA_SERVER, _LM_STUDIO = "llamacpp", "organization_owner"  # as the owners of their models
-_BAD_KEY = rb"(?i)api[ _-]key"  # Gemini and xAI refuse one with a 400
+# Gemini and xAI refuse a key with a 400, and so does a LiteLLM that has no database of keys.
+_BAD_KEY = rb"(?i)api[ _-]key|no_db_connection"
+_MAY_NOT_LIST = b"Missing scopes"  # a restricted key of OpenAI's, which may still call models
 
 
 class KeyRefused(NoAnswer):
@@ -70,7 +72,8 @@ async def fetch_models(
 
     async def get(server: Endpoint, base_url: str, path: str) -> bytes:
         status, content = await request(server, base_url, path, timeout_s=timeout_s)
-        if check_key and (status == 401 or (status in (400, 403) and re.search(_BAD_KEY, content))):
+        is_refused = status == 401 or (status in (400, 403) and re.search(_BAD_KEY, content))
+        if check_key and is_refused and _MAY_NOT_LIST not in content:
             raise KeyRefused
         return content if status == 200 else b""
 

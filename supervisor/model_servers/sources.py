@@ -1,8 +1,11 @@
 """Where the daemon learns about models and gets credentials for them, other than from a nearby server."""
 
 import os
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
+from typing import NamedTuple
 
+from cache.lru import LruCache
 from hotbed.settings.home import Home
 from hotbed.settings.profile import SCRIPTED, Endpoint
 from supervisor.model_servers.cache import worth_asking
@@ -12,39 +15,52 @@ from supervisor.model_servers.facts import NO_FACTS, ModelFacts
 from supervisor.model_servers.hosted import HostedListings
 from supervisor.processes.children import Children
 
+_REMEMBERED = 64
+_REMEMBERED_S = 3600
+
+
+class _Found(NamedTuple):
+    facts: ModelFacts
+    is_complete: bool  # nothing was still on its way
+    at: float
+
 
 class ModelSources:
     def __init__(
         self, home: Home, catalogue_file: str, children: Children, on_change: Callable[[], None]
     ) -> None:
         """`on_change` is called when something has been learned in the background."""
-        folder = os.path.join(home.state, "models")
+        folder, self._on_change = os.path.join(home.state, "models"), on_change
         path = os.path.expanduser(catalogue_file) or os.path.join(folder, "catalogue.json")
-        self.catalogue = CatalogueFile(path, children, on_change)
-        self.hosted = HostedListings(os.path.join(folder, "listings"), on_change)
+        self.catalogue = CatalogueFile(path, children, self._forget)
+        self.hosted = HostedListings(os.path.join(folder, "listings"), self._forget)
         self.tokens = CloudTokens(os.path.join(home.state, "cloud-tokens"), children)
+        self._found = LruCache[tuple[str, str], _Found](_REMEMBERED)
 
-    async def facts(self, endpoints: Sequence[Endpoint], *, wait: bool) -> list[ModelFacts]:
-        """Without `wait`, it has only what is on disk, which is nothing at the first use."""
-        if all(endpoint.provider == SCRIPTED for endpoint in endpoints):
-            return [NO_FACTS] * len(endpoints)
+    async def facts(self, endpoint: Endpoint, *, wait: bool) -> tuple[ModelFacts, bool]:
+        """And whether they are complete. Without `wait`, only the disk is read, which is empty at the first use."""
+        if endpoint.provider == SCRIPTED:
+            return NO_FACTS, True
+        key = endpoint.label, endpoint.base_url
+        found = self._found.get(key)
+        if found is None or (wait and not found.is_complete) or time.monotonic() - found.at > _REMEMBERED_S:
+            self._found.put(key, found := await self._look_up(endpoint, wait))
+        return found.facts, found.is_complete
+
+    async def _look_up(self, endpoint: Endpoint, wait: bool) -> _Found:
         catalogue = await self.catalogue.whole() if wait else self.catalogue.current()
-        found = []
-        for endpoint in endpoints:
-            facts = catalogue.facts(endpoint, endpoint.model)
-            if is_listed_in_background(endpoint):
-                if wait and not (facts.window and facts.rates):
+        facts, is_complete = catalogue.facts(endpoint, endpoint.model), self.catalogue.was_read
+        if is_listed_in_background(endpoint):
+            if not (facts.window and facts.rates):
+                if wait:
                     await self.hosted.wait_for_first(endpoint)
-                facts = self.hosted.current(endpoint).get(endpoint.model, NO_FACTS).over(facts)
-            found.append(facts)
-        return found
+                is_complete &= self.hosted.has(endpoint)
+            facts = self.hosted.current(endpoint).get(endpoint.model, NO_FACTS).over(facts)
+        return _Found(facts, is_complete or wait, time.monotonic())
 
-    def has_all_facts(self, endpoints: Sequence[Endpoint]) -> bool:
-        """Whether `facts` had nothing to wait for."""
-        if all(endpoint.provider == SCRIPTED for endpoint in endpoints):
-            return True
-        hosted = filter(is_listed_in_background, endpoints)
-        return self.catalogue.was_read and all(map(self.hosted.has, hosted))
+    def _forget(self) -> None:
+        self._found = LruCache(_REMEMBERED)
+        self._on_change()
 
 
 def is_listed_in_background(endpoint: Endpoint) -> bool:

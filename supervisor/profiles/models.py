@@ -53,14 +53,13 @@ async def built_in_profile(
     settings = structs.replace(settings, **labels)
     located = {role: await known.endpoint(label, settings) for role, label in labels.items()}
     endpoints = {role: endpoint for role, (endpoint, _) in located.items()}
-    facts = await known.sources.facts(list(endpoints.values()), wait=wait_for_facts)
-    wanted = {
-        role: _wanted(role, endpoint, its_facts, settings, known)
-        for (role, endpoint), its_facts in zip(endpoints.items(), facts, strict=True)
-    }
+    wanted, has_all_facts = {}, True
+    for role, endpoint in endpoints.items():
+        facts, is_complete = await known.sources.facts(endpoint, wait=wait_for_facts)
+        wanted[role] = _wanted(role, endpoint, facts, settings, known)
+        has_all_facts &= is_complete
     main, fast, fallback = map(endpoints.get, _ROLES)
     tokens = tuple({token for _, token in located.values() if token})
-    has_all_facts = known.sources.has_all_facts(list(endpoints.values()))
     models = Models(wanted, known.has_asked_a_server, tokens, has_all_facts)
     return Profile(settings, main, fast, fallback, hooks=known.config.hooks), models
 

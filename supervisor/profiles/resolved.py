@@ -78,4 +78,5 @@ class Resolved(Struct):
         )
         brought = [source.rules.name for source in self.sources if source.origin == REQUEST]
         held = (model, brought, [source.secrets for source in self.sources if source.secrets])
-        return hashlib.sha256(repr(held).encode()).hexdigest()
+        clouds = sorted(token.identity for token in self.models.tokens)
+        return hashlib.sha256(repr((*held, *clouds)).encode()).hexdigest()

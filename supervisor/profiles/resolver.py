@@ -148,13 +148,10 @@ class Profiles:
 
     async def rates_of(self, resolved: Resolved) -> dict[str, Rates]:
         """The prices of its models, by their labels. At the catalogue's first use this waits for it."""
-        served = resolved.served.values()
-        rates = {each.endpoint.label: each.rates for each in served}
-        if not resolved.models.has_all_facts and (
-            unpriced := [each.endpoint for each in served if not each.rates]
-        ):
-            facts = await self._model_sources.facts(unpriced, wait=True)
-            rates |= {endpoint.label: found.rates for endpoint, found in zip(unpriced, facts, strict=True)}
+        rates = {served.endpoint.label: served.rates for served in resolved.served.values()}
+        for wanted in () if resolved.models.has_all_facts else resolved.models.wanted.values():
+            if not rates.get(label := wanted.endpoint.label):
+                rates[label] = (await self._model_sources.facts(wanted.endpoint, wait=True))[0].rates
         return rates
 
     async def usable_models(self, workspace: str, caller: ListModels) -> UsableModels:

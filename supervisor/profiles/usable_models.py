@@ -189,7 +189,11 @@ class CallersProviders:
             return _Offer(state, f"{place} gives no answer.", endpoint, kept or None)
         if listing is None:
             what = "The credentials work, but only a turn shows what they may use."
-            return _Offer("unchecked", what if token else f"{place} has no list of models.", endpoint)
+            return _Offer(
+                "unchecked",
+                what if token else f"{place} gives no list of models, so only a turn can check a key.",
+                endpoint,
+            )
         if is_listed_in_background(endpoint):
             await self.sources.hosted.keep(endpoint, listing.models)
         listed = listing.models

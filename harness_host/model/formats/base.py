@@ -114,6 +114,11 @@ class WireFormat(ABC):
         name = "x-session-id" if self._served_by("openrouter") else self.endpoint.dialect.session_header
         return present(**{name: self.cache_key}) if name else {}
 
+    def _marked_for_gateway(self) -> tuple[bytes, bytes] | None:
+        """Gateways to Claude such as LiteLLM take the marker on a message of OpenAI's. OpenRouter does not."""
+        is_wanted = "claude" in self.endpoint.model and not self._served_by("openrouter")
+        return self._marked(b"}") if is_wanted and "cache_control" not in self.refused_fields else None
+
     def _marked(self, ending: bytes) -> tuple[bytes, bytes]:
         return ending, b",%b%b" % (msgspec.json.encode(self._claude_cache_marker())[1:-1], ending)
 

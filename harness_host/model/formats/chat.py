@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from harness_host.model.formats.base import Json, WireFormat, data_url, function_of, present
 from harness_host.model.formats.chat_stream import ChatDecoder
-from harness_host.model.formats.output_schemas import for_openai
 from harness_host.model.types import ToolDefinition
 from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Thinking, ToolResult, text_of
 
@@ -40,13 +39,7 @@ class ChatCompletions(WireFormat):
         return options | self._openai_cache_lifetime() | self._thinking_options()
 
     def marked_ending(self) -> tuple[bytes, bytes] | None:
-        """Other gateways to Claude than OpenRouter, such as LiteLLM, take the marker on a message."""
-        is_wanted = "claude" in self.endpoint.model and not self._served_by("openrouter")
-        return self._marked(b"}") if is_wanted and "cache_control" not in self.refused_fields else None
-
-    def format_for(self, schema: Json) -> Json:
-        named = {"name": "answer", "schema": schema} if self.endpoint.self_hosted else for_openai(schema)
-        return {"response_format": {"type": "json_schema", "json_schema": named}} if named else {}
+        return self._marked_for_gateway()
 
     def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
         functions = [{"type": "function", "function": function_of(tool)} for tool in tools]

@@ -13,7 +13,7 @@ class Responses(WireFormat):
     path = "/responses"
     decoder = ResponsesDecoder
     kept_in = "websocket"
-    optional_fields = ("prompt_cache_key",)
+    optional_fields = ("prompt_cache_key", "cache_control")
     sample = (
         '{"type":"response.output_item.added","output_index":0,"item":{"type":"message"}}',
         '{"type":"response.output_text.delta","output_index":0,"delta":"Yes"}',
@@ -35,6 +35,9 @@ class Responses(WireFormat):
     def format_for(self, schema: Json) -> Json:
         named = for_openai(schema)
         return {"text": {"format": {"type": "json_schema", **named}}} if named else {}
+
+    def marked_ending(self) -> tuple[bytes, bytes] | None:
+        return self._marked_for_gateway()
 
     def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
         # Strict mode, the default, would make every optional parameter required.
