@@ -75,4 +75,6 @@ def configuration_of(agent: str | None, metadata: dict[str, str]) -> "Configurat
 def turn_options(command: Command) -> Command:
     modes = click.Choice(["read-only", "ask", "workspace", "full"])
     click.option("--permission-mode", type=modes, help="What tools may do without asking.")(command)
-    return click.option("--model", "-m", metavar="PROVIDER/NAME", help="Instead of HB_MODEL.")(command)
+    return click.option(
+        "--model", "-m", metavar="NAME", help="PROVIDER/NAME or a short name, instead of HB_MODEL."
+    )(command)

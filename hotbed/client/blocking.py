@@ -283,6 +283,9 @@ class Client:
     def effective_settings(self, *, workspace: Folder = ".", **options: Unpack[Options]) -> Document:
         return finish(self._client.effective_settings(workspace=workspace, **options))
 
+    def models(self, *, workspace: Folder = ".", provider: str | None = None) -> Document:
+        return finish(self._client.models(workspace=workspace, provider=provider))
+
     def approvals(self) -> list[Document]:
         return finish(self._client.approvals())
 

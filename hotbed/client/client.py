@@ -7,7 +7,7 @@ from typing import Self, Unpack
 from hotbed.client.connection import Document, encoded
 from hotbed.client.feed import AsyncFeed
 from hotbed.client.pool import ConnectionPool
-from hotbed.client.requests import query, session_filters
+from hotbed.client.requests import caller, query, session_filters
 from hotbed.client.session import AsyncSession, Options, SessionOptions
 from hotbed.client.waiting import OnLoop, Waiting
 from hotbed.errors import HotbedError
@@ -122,6 +122,12 @@ class AsyncClient:
         """The mode, the model and the rest that a new session in that folder would get."""
         unnamed = AsyncSession(self._pool, "", self._env, options)
         return await unnamed._effective_settings(workspace=await self.workspace(workspace))
+
+    async def models(self, *, workspace: Folder = ".", provider: str | None = None) -> Document:
+        """The `models` that a session in that folder can use, the `default` one, and their `providers`."""
+        fields = {"workspace": await self.workspace(workspace), "provider": provider}
+        brought = caller({}, self._env) if self._pool.brings_env else {}
+        return await self.call("POST", "/v1/models", brought | fields)
 
     async def approvals(self) -> list[Document]:
         """The permission requests and questions that wait for a person, oldest first."""

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from hotbed import Client
 from hotbed.scripted import Reply
 from tests.support.daemon import HOTBED, KEY, running_daemon
 from tests.support.vendor_server import vendor_server
@@ -75,5 +76,5 @@ def test_at_a_terminal_a_running_local_server_is_offered_first(shared):
         )
         os.close(ours), os.close(its)
         assert "1. vLLM (running)" in done.stderr and "40K window, free" in done.stderr, done.stderr
-        assert shared.call("POST", "/v1/models", {"provider": "vllm"})["default"] == "vllm/b"
+        assert Client(env=shared.env).models(provider="vllm")["default"] == "vllm/b"
     assert server.url in (shared.home / "keys.env").read_text()
