@@ -65,6 +65,18 @@ class _Commands(click.Group):
         )
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """On a terminal, no command means the chat, which also gets any options that are not Hotbed's own."""
+        own = {name for parameter in self.get_params(ctx) for name in parameter.opts} | {"--"}
+        names_no_command = not args or (args[0].startswith("-") and args[0] not in own)
+        if names_no_command and not ctx.resilient_parsing and os.isatty(0) and os.isatty(1):
+            if misplaced := next((word for word in args if word in _COMMANDS), None):
+                raise click.UsageError(
+                    f"Options go after the command: `hotbed {misplaced} {args[0]} ...`.", ctx
+                )
+            args = ["chat", *args]
+        return super().parse_args(ctx, args)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -86,7 +98,7 @@ class _Commands(click.Group):
 def _hotbed() -> None:
     """Run AI agent turns, each in its own process.
 
-    Start with `hotbed chat`, or `hotbed run "fix the failing test"`.
+    With no command, it opens the chat. For one prompt, use `hotbed run "fix the failing test"`.
     """
 
 
