@@ -1,5 +1,6 @@
 """An MCP result, resource or prompt as the text and images that a model can be shown."""
 
+import base64
 from typing import Any
 
 import msgspec
@@ -83,6 +84,8 @@ def _block(block: ContentBlock) -> Text | Image:
 def _resource(resource: TextResourceContents | BlobResourceContents) -> Text | Image:
     if isinstance(resource, TextResourceContents):
         return Text(f"[{resource.uri}]\n{resource.text}")
+    if (resource.mime_type or "").startswith(("text/", "application/json")):
+        return Text(f"[{resource.uri}]\n{base64.b64decode(resource.blob).decode(errors='replace')}")
     if resource.mime_type in _IMAGE_TYPES:
         return Image(resource.mime_type, resource.blob)
     return Text(f"[{resource.uri} is binary ({resource.mime_type}), and is left out.]")

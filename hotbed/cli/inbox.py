@@ -66,7 +66,7 @@ def allow(target: str, remember: Remember | None) -> None:
     """Let a waiting call run."""
     client = Client()
     request = _find(client, target)
-    if request.question:
+    if request.question and not request.question.server:
         raise HotbedError("bad_request", f"That is a question. Use `hotbed inbox answer {target} TEXT`.")
     _send(client, request, Decision(True, remember))
 

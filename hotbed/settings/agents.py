@@ -49,7 +49,8 @@ class SubAgentDefinition(Struct, frozen=True, kw_only=True, omit_defaults=True, 
         return self.tools is None or any(pattern.startswith(("mcp_", "*")) for pattern in self.tools)
 
     def offers(self, tool: str) -> bool:
-        if tool in ("mcp_search", "mcp_describe", "mcp_call"):  # they lead only to tools that are offered
+        # These lead only to what is offered.
+        if tool in ("mcp_search", "mcp_describe", "mcp_call", "mcp_resource"):
             return self.offers_mcp and not matches(tool, self.disallowed_tools)
         listed = self.tools is None or matches(tool, self.tools)
         return listed and not matches(tool, self.disallowed_tools) and (self.memory or tool != "remember")

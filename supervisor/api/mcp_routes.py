@@ -29,24 +29,27 @@ class McpRoutes:
                 "/v1/integrations", self.integrate, "List, connect or disconnect toolkits", body=api.Integrate
             ),
             post(
-                f"{SESSION}/resources", self.resources, "List the resources of MCP servers", body=api.Caller
+                f"{SESSION}/resources",
+                self.resources,
+                "List the resources of MCP servers",
+                scope="run",
+                body=api.Caller,
             ),
         ]
 
     async def resources(self, request: web.Request) -> replies.ServerResources:
         body = await read_body(request, api.Caller)
         row = (await self._daemon.sessions.get(request.match_info["session_id"])).stored.row
-        sources = (
-            self._daemon.profiles.mcp_sources(row.workspace, body).sources if row.harness == BUILT_IN else []
-        )
-        return replies.ServerResources(
-            [
-                replies.ServerResource(
-                    server, each.uri, each.name, each.description, each.template, mention(server, each.uri)
-                )
-                for server, each in await resources_of(self._daemon.sidecar, sources)
-            ]
-        )
+        if row.harness != BUILT_IN:  # it gets none of Hotbed's servers
+            return replies.ServerResources([])
+        sources = self._daemon.profiles.mcp_sources(row.workspace, body).sources
+        resources = [
+            replies.ServerResource(
+                server, each.uri, each.name, each.description, each.template, mention(server, each.uri)
+            )
+            for server, each in await resources_of(self._daemon.sidecar, sources)
+        ]
+        return replies.ServerResources(resources)
 
     async def check(self, request: web.Request) -> replies.CheckedServers:
         body = await read_body(request, api.CheckServers)

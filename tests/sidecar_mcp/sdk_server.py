@@ -5,6 +5,7 @@ import sys
 
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
+from mcp_types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse
 
@@ -12,8 +13,13 @@ server = MCPServer("sdk", log_level="ERROR")
 
 
 @server.tool()
-def add(a: int, b: int) -> int:
-    return a + b
+def add(a: int, context: Context, b: int | None = None) -> int | InputRequiredResult:
+    """Asks for `b` if it is left out."""
+    if b is None and not context.input_responses:
+        form = {"type": "object", "properties": {"b": {"type": "integer", "default": 40}}}
+        question = ElicitRequest(params=ElicitRequestFormParams(message="Add what?", requested_schema=form))
+        return InputRequiredResult(input_requests={"b": question})
+    return a + (context.input_responses["b"].content["b"] if b is None else b)
 
 
 @server.tool()

@@ -53,11 +53,31 @@ def test_instructions_resources_and_prompts_reach_the_model(project):
     assert "The text of note://a b" in sent and "The text of note://c" in sent and "of note://d" not in sent
     assert "bad of odd is not attached" in turn.payloads("warning")[0]["message"]
 
+    listed = daemon.call("POST", f"/v1/sessions/{session}/commands", {})["commands"]
+    assert [(each["name"], each["argument_hint"]) for each in listed] == [("odd:review", "file [focus]")]
     daemon.turn(session, '/odd:review "my file.py" it\'s too slow')
     expected = {"file": "my file.py", "focus": "it's too slow"}
     assert json.dumps(f"Review {json.dumps(expected)}")[1:-1] in project.model.requests[-1].body.decode()
     for command, cause in (("/odd:review focus=x", "needs file"), ("/odd:nope", "has: /odd:review")):
         assert cause in daemon.turn(session, command).events[-1]["payload"]["message"]
+
+
+def test_an_agent_gets_the_resources_and_instructions_only_of_its_own_servers(project):
+    serve(project)
+    for tools, offered in ((["mcp__odd"], True), (["mcp__odd__t"], False), (["mcp__other"], False)):
+        project.daemon.turn(project.daemon.session(agent={"tools": ["read", *tools]}))
+        assert ("mcp_resource" in project.offered()) == offered
+    assert b"Always knock first." not in project.model.requests[-1].body
+
+
+def test_a_steer_can_attach_a_resource(project):
+    serve(project)
+    (hold := project.folder / "hold").touch()
+    turn = begin(project, {"wait_while": "hold"})
+    turn.until("tool_call")
+    project.daemon.call("POST", f"/v1/sessions/{project.session}/steer", {"text": "and @odd:note://late"})
+    hold.unlink()
+    assert turn.finish().payloads("steered") and b"The text of note://late" in project.model.requests[-1].body
 
 
 def test_a_form_is_asked_field_by_field_and_can_be_declined_or_withdrawn(project):
@@ -69,9 +89,9 @@ def test_a_form_is_asked_field_by_field_and_can_be_declined_or_withdrawn(project
     first = answer(project, turn, message="0")
     assert first["server"] == "odd" and "Who are you? (1 of 4)" in first["text"]
     assert "at least 1" in answer(project, turn, message="42")["text"]
-    assert answer(project, turn)["choices"] == ["Keep the default: Oslo"]
+    assert answer(project, turn)["text"].endswith("Answer - to keep the default: Oslo")
     answer(project, turn, message="Dog, 1")
-    answer(project, turn, message="Leave it empty")
+    answer(project, turn, message="-")
     answer(project, turn, allow=False)
     turn.until("permission_request")
     hold.unlink()

@@ -188,6 +188,11 @@ def test_a_notice_on_either_revision_reaches_the_next_turn_primed(project):
     project.offer(tool("t"))
     project.configure(odd=odd(), sdk=on_sdk())
     assert project.results(("mcp__sdk__add", {"a": 2, "b": 3})) == ["5"]
+    project.model.say(Reply(calls=[("mcp__sdk__add", {"a": 2})]), "Done.")
+    asking = project.daemon.begin(project.session, can_answer=True)
+    request_id = asking.until("permission_request")["payload"]["request_id"]
+    project.daemon.call("POST", f"/v1/sessions/{project.session}/permissions/{request_id}", {"allow": True})
+    assert asking.finish().results[0]["result"] == "42"
     assert project.server("sdk")["protocol"] >= "2026-07-28" > project.server("odd")["protocol"]
     project.offer(tool("t"), tool("u"))
     project.daemon.primed(other := project.daemon.session())

@@ -1,9 +1,11 @@
 import json
 import re
 import signal
+import threading
 
 import psutil
 
+from hotbed.scripted import Reply
 from tests.sidecar_mcp.project import Project, odd, shell, tool
 from tests.support.daemon import alive, eventually
 
@@ -152,3 +154,29 @@ def test_nothing_outlives_a_killed_daemon_and_the_next_one_waits_for_no_server(s
     family = daemon.descendants()
     assert daemon.stop() == 0
     eventually(lambda: not any(alive(process.pid) for process in family))
+
+
+def test_past_the_byte_bounds_the_oldest_definitions_are_retired_and_then_forgotten(project):
+    def bring_megabytes(numbers):
+        for number in numbers:
+            servers = {f"big{number}": {"command": "no-such-program", "args": ["x" * 1_000_000]}}
+            body = {"workspace": str(project.folder), "name": f"big{number}", "mcp_servers": servers}
+            daemon.call("POST", "/v1/mcp/check", body)
+
+    def known():
+        return {server["name"] for server in daemon.status()["sidecar"]["servers"]}
+
+    daemon, pauses = project.daemon, [threading.Event(), threading.Event()]
+    project.offer(tool("t"))
+    project.configure(odd=odd())
+    calls = [[("mcp__odd__t", {"n": number})] for number in range(2)]
+    project.model.say(*(Reply("Wait.", calls=c, hold=p) for c, p in zip(calls, pauses, strict=True)), "Done.")
+    turn = daemon.begin(project.session)
+    turn.until("output_delta")
+    bring_megabytes(range(6))
+    eventually(lambda: known() == {"big2", "big3", "big4", "big5"})  # 4 MiB in the supervisor
+    pauses[0].set()
+    assert not turn.until("tool_call", phase="completed")["payload"]["error"]
+    bring_megabytes(range(6, 11))  # 8 MiB in the sidecar
+    pauses[1].set()
+    assert "The call was not made" in turn.finish().results[1]["result"]

@@ -13,6 +13,7 @@ _FIELDS_LIMIT = 50
 _TRIES = 3
 _TEXT_CHARACTERS = 2_000
 _YES, _NO, _SKIP = "Yes", "No", "Leave it empty"
+_NO_VALUE = "-"
 _TRUTH = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
@@ -67,7 +68,7 @@ async def _fill(field: "_Field", heading: str, answer_to: Callable[[str, list[st
 
 
 class _Field:
-    """A string, a number, a boolean, or one or several of a list. The SDK has checked its schema."""
+    """A string, a number, a boolean, or one or several of a list."""
 
     def __init__(self, name: str, schema: dict[str, Any], required: bool) -> None:
         self.name, self._schema, self._required = name, schema, required
@@ -80,11 +81,15 @@ class _Field:
         label = ": ".join(filter(None, (schema.get("title") or self.name, schema.get("description"))))
         several = "one or more, with commas between" if self._kind == "array" else ""
         hint = several or schema.get("format") or (self._kind if self._kind in ("integer", "number") else "")
-        return label[:_TEXT_CHARACTERS] + (f" ({hint})" if hint else "")
+        text = label[:_TEXT_CHARACTERS] + (f" ({hint})" if hint else "")
+        if self._as_it_is and not self._options:
+            return f"{text}\nAnswer {_NO_VALUE} to {self._as_it_is[0].lower()}{self._as_it_is[1:]}"
+        return text
 
     @property
     def choices(self) -> list[str]:
-        return [*self._options, *filter(None, [self._as_it_is])]
+        """None for free text, where an answer of `1` would be taken for the first choice."""
+        return [*self._options, *filter(None, [self._as_it_is])] if self._options else []
 
     @property
     def _as_it_is(self) -> str:
@@ -99,10 +104,10 @@ class _Field:
         """None to leave it out. Raises ValueError."""
         if not answer and self._kind == "boolean" and self._required and self._default is None:
             return True
-        if answer in ("", self._as_it_is):
-            if not self._as_it_is:
-                raise ValueError("it needs an answer")
+        if self._as_it_is and answer in ("", _NO_VALUE, self._as_it_is):
             return self._default
+        if not answer:
+            raise ValueError("it needs an answer")
         if self._kind == "array":
             words = [answer] if answer in self._options else answer.split(",")
             chosen = list(dict.fromkeys(self._option(word.strip()) for word in words if word.strip()))

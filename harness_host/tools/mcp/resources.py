@@ -14,7 +14,7 @@ from hotbed.protocol.records import Content
 from hotbed.protocol.sidecar import ListResources, ReadResource, ResourcesListed
 from hotbed.settings.sources import SourceRules
 
-RESOURCES = "resources"  # stands for them in an entry's `ask` and `disabledTools`, and in rules
+RESOURCES = "resources"  # stands for them in an entry's `ask` and `disabledTools`, rules and agents
 
 
 class ResourceArguments(Arguments, frozen=True):

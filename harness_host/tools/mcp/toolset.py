@@ -11,7 +11,7 @@ from harness_host.tools.mcp.link import SidecarLink
 from harness_host.tools.mcp.on_demand import Describe, Relay, Search, directory
 from harness_host.tools.mcp.resources import RESOURCES, Resources
 from harness_host.tools.mcp.servers import Ask, Servers
-from harness_host.tools.mcp.tool import McpTool, matches
+from harness_host.tools.mcp.tool import McpTool, alias, matches
 from hotbed.protocol.events import McpServerUnavailable
 from hotbed.protocol.frames import LoadHarness
 from hotbed.protocol.records import Content, Exchange
@@ -41,6 +41,7 @@ class McpTools:
         self._sources, self._profile = access.sources, config.profile
         self._link = SidecarLink(Home(config.state_folder, config.config_folder).sidecar_socket, access.token)
         self._servers = Servers(self._link, context, ask)
+        self._resources = Resources(self._servers, self._with_resources)
         self._tools: dict[str, McpTool] = {}
         for source in self._sources:
             self._add(source)
@@ -77,11 +78,9 @@ class McpTools:
             inline = [t for t in inline if t.rules.pinned and matches(t.spec.name, t.rules.pinned)]
         shown = set(inline := inline[:room])
         deferred = [tool for tool in tools if tool not in shown]
-        resources = (
-            [Resources(self._servers, self._with_resources)]
-            if self.unlisted or self._with_resources()
-            else []
-        )
+        # Whether a late server turns out to have resources must not change the tools.
+        may_have = (each for each in self._sources if each.name in self.unlisted or self._has_resources(each))
+        resources = [self._resources] if any(map(self._offers_resources, may_have)) else []
         if not deferred and not self.unlisted:
             return [*inline, *resources]
         search = Search(self._tools, self._gather, directory(deferred, self.unlisted))
@@ -89,8 +88,11 @@ class McpTools:
 
     def instructions(self, *, late: bool = False) -> str:
         """Of the servers that the latest `tools` listed, or else of those that came too late for that."""
+        in_use = {tool.rules.name for tool in self._tools.values()} | {s.name for s in self._with_resources()}
         given = {
-            name: each.instructions for name, each in self._lists.items() if (name in self.unlisted) == late
+            name: catalogue.instructions
+            for name, catalogue in self._lists.items()
+            if name in in_use and (name in self.unlisted) == late
         }
         return self._profile.redact(instructions_text(given, self._instructions_room))
 
@@ -106,13 +108,14 @@ class McpTools:
         return [prompt, *resources] if prompt else resources
 
     def _with_resources(self) -> list[SourceRules]:
-        """Late servers may have some."""
-        return [
-            source
-            for source in self._sources
-            if (source.name not in self._lists or self._lists[source.name].has_resources)
-            and not matches(RESOURCES, source.disabled)
-        ]
+        return [each for each in self._sources if self._has_resources(each) and self._offers_resources(each)]
+
+    def _has_resources(self, source: SourceRules) -> bool:
+        """A late server may have some."""
+        return source.name not in self._lists or self._lists[source.name].has_resources
+
+    def _offers_resources(self, source: SourceRules) -> bool:
+        return self._profile.offers(alias(source.name, RESOURCES)) and not matches(RESOURCES, source.disabled)
 
     async def discover(self, reporter: Reporter) -> bool:
         if not self._late:

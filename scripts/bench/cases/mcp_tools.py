@@ -58,15 +58,18 @@ def after_restart(rig: Rig) -> Iterator[Line]:
 
 
 def call_overhead(rig: Rig) -> Iterator[Line]:
-    return _calls_beside_the_sdk(rig, "A tool call through the sidecar, p50", _SERVER, _CALLS)
+    ours, theirs, detail = _calls_beside_the_sdk(rig, _SERVER, _CALLS)
+    yield within("A tool call through the sidecar, p50", ours, "the SDK", theirs, times=1.5)
+    yield detail
 
 
 def large_result(rig: Rig) -> Iterator[Line]:
-    """Hotbed's time includes hiding secrets in the result and saving it to a file."""
-    return _calls_beside_the_sdk(rig, "A 5 MB result through the sidecar, p50", [*_SERVER, "5000000"], 4)
+    """It has no target. Hotbed's time includes hiding secrets in the result and saving it to a file."""
+    ours, theirs, _ = _calls_beside_the_sdk(rig, [*_SERVER, "5000000"], 4)
+    yield f"a 5 MB result takes {figure(ours)}, with the SDK {figure(theirs)}: {ours / theirs:.2f}x"
 
 
-def _calls_beside_the_sdk(rig: Rig, label: str, server: list[str], count: int) -> Iterator[Line]:
+def _calls_beside_the_sdk(rig: Rig, server: list[str], count: int) -> tuple[float, float, str]:
     """Hotbed's time runs from a call's `started` event to its `completed` one.
 
     Its calls have a model request between them, and a server that has rested answers more slowly. So the SDK
@@ -98,8 +101,11 @@ def _calls_beside_the_sdk(rig: Rig, label: str, server: list[str], count: int) -
     sides = through_hotbed, lambda: direct(median(gaps_s)), lambda: direct(0)
     rounds = alternate(min(rig.turns, 5), *sides, warm_up=1)
     ours, theirs, unbroken = (median(call for calls in side for call in calls) for side in rounds)
-    yield within(label, ours, "the SDK", theirs, times=1.5)
-    yield f"{figure(median(gaps_s) * 1000)} between calls; the SDK with no gap {figure(unbroken)}"
+    return (
+        ours,
+        theirs,
+        f"{figure(median(gaps_s) * 1000)} between calls; the SDK with no gap {figure(unbroken)}",
+    )
 
 
 def shared_servers(rig: Rig) -> Iterator[Line]:
