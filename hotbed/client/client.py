@@ -33,12 +33,12 @@ class AsyncClient:
         ca_file: Folder | None = None,
     ) -> None:
         self._env = os.environ if env is None else env
-        self.home, daemon_env = Home.from_environment(), None
+        self.home, daemon_env, names_home = Home.from_environment(), None, bool(home)
         if home := home or (env or {}).get("HB_HOME", "").strip():
             folder = os.path.abspath(os.path.expanduser(home))
             self.home, daemon_env = Home(folder, folder), {**self._env, "HB_HOME": folder}
         remote = None
-        self.url = (self._variable("HB_URL") if url is None else url) or None
+        self.url = url or (None if names_home else self._variable("HB_URL")) or None
         if self.url:
             from hotbed.client.remote import Remote
 

@@ -169,7 +169,7 @@ class Policy:
             case WriteMemory():
                 is_own = not effect.everywhere and includes(ceiling, project_of(folders.workspace).root)
                 return None if is_own else "remember anything for other folders"
-            case RunCommand(unsandboxed_reason="") | StopJob() | RunMcpTool():
+            case RunCommand(unsandboxed_reason="") | StopJob() | RunMcpTool() | RunCallerTool():
                 return None
             case RunWithoutSandbox():
                 return f"run a command without a sandbox, and none is available: {effect.cause}"

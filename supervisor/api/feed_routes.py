@@ -8,12 +8,13 @@ from aiohttp import web
 
 from hotbed.errors import HotbedError
 from hotbed.protocol import api
-from hotbed.protocol.events import MODEL_OUTPUT, PAYLOAD_TYPES
+from hotbed.protocol.events import PAYLOAD_TYPES
 from hotbed.sandbox.paths import is_within
 from supervisor.api.grant import Grant, grant_of
 from supervisor.api.replies import read_query
 from supervisor.api.route import Route, get
 from supervisor.api.sse import KEEP_ALIVE, EventStream, number_in_id
+from supervisor.sessions.feed_batches import DELTAS
 from supervisor.sessions.global_feed import GlobalFeed
 from supervisor.state import DaemonState
 from supervisor.store.feed_store import FeedRow, RowKind
@@ -66,8 +67,8 @@ class _Filter:
         types = _listed(query.event_type)
         if unknown := types - PAYLOAD_TYPES.keys():
             raise HotbedError("bad_request", f"There is no event_type {min(unknown)!r}.")
-        types = (types or set(PAYLOAD_TYPES)) - (set() if query.deltas else MODEL_OUTPUT)
-        self._wants_deltas = bool(types & MODEL_OUTPUT)
+        types = (types or set(PAYLOAD_TYPES)) - (set() if query.deltas else DELTAS)
+        self._wants_deltas = bool(types & DELTAS)
         self._lines = None if types == set(PAYLOAD_TYPES) else {f"event: {name}".encode() for name in types}
 
     def frames(self, row: FeedRow) -> bytes:

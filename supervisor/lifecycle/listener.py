@@ -25,6 +25,7 @@ from supervisor.turns.earlier_caller import InheritedCaller
 from supervisor.turns.process_limit import process_limit_problem
 
 log = structlog.get_logger()
+_LONGEST_LINE = 64 << 10  # a query's limits are in characters, of up to 12 bytes each
 _AFTER_GRACE_MS = 15_000
 
 
@@ -44,7 +45,9 @@ class Listener:
 
     async def open(self, app: web.Application) -> None:
         self._connections.watch(app)
-        self._server = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
+        self._server = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2, max_line_size=_LONGEST_LINE
+        )
         await self._server.setup()
         assert self._server.server is not None
         self._acceptors = [

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hotbed.protocol.events import (
+    LIVE_TEXT,
     MODEL_OUTPUT,
     EventPayload,
     SessionCreated,
@@ -21,6 +22,7 @@ from supervisor.sessions.session import LiveSession
 from supervisor.store.feed_store import Batch, FeedRow, FeedState, MarkKey, RowKind
 
 STATE, CREATING, REMOVING = ":state", ":creating", ":removing"  # subjects of marks, beside the turns' ids
+DELTAS = MODEL_OUTPUT | LIVE_TEXT
 _BUSY = ("running", "waiting")
 
 
@@ -69,7 +71,7 @@ class BatchBuilder:
         self.marks[key] = self._changed_marks[key] = event.sequence
         self.size += len(event.json)
         pending.events.append(event)
-        if event.event_type not in MODEL_OUTPUT:
+        if event.event_type not in DELTAS:
             pending.kind = pending.kind or RowKind.OTHER
 
     def add_change(self, session: LiveSession, change: EventPayload) -> None:

@@ -10,8 +10,8 @@ import subprocess
 import pytest
 
 import hotbed
-from hotbed.protocol.events import MODEL_OUTPUT
 from hotbed.scripted import Reply
+from supervisor.sessions.feed_batches import DELTAS
 from tests.e2e.agent.user import bash, gate, write
 from tests.support.daemon import HOTBED, held, running_daemon
 
@@ -60,7 +60,7 @@ def test_the_feed_has_every_event_and_state_and_resumes_and_filters_from_any_pos
             f"session_id={asking},nobody": own[1:],
             f"workspace={workspace.parent}": own[1:],
             "event_type=run_completed": [turn.events[-1] for turn in turns],
-            "deltas=false": [event for event in events[1:] if event["event_type"] not in MODEL_OUTPUT],
+            "deltas=false": [event for event in events[1:] if event["event_type"] not in DELTAS],
         }
         for query, expected in filters.items():
             with resumed(shared, f"/v1/events?{query}", ids[0]) as some:

@@ -146,6 +146,21 @@ def test_a_token_neither_answers_nor_steers_a_wider_turn(owner, workspace):
     assert "run_started" in app.follow(session, steer).finish().types
 
 
+def test_a_token_brings_its_own_agent_and_tool_and_no_agent_widens_its_mode(owner, workspace):
+    (owner.home / "agents").mkdir()
+    (owner.home / "agents/bold.md").write_text("---\ndescription: Bold\npermission_mode: full\n---\nBe bold.")
+    app, tool = issue(owner, "product", "run", workspace), {"name": "look_up", "description": "Looks up."}
+    inline = {"workspace": str(workspace), "agent": {"permission_mode": "full"}}
+    assert app.request("POST", "/v1/sessions", inline)[0] == 403
+    session = app.session(agent="bold", caller_tools=[tool | {"parameters": {"type": "object"}}])
+    owner.model.say(Reply(calls=[("look_up", {})]), "done")
+    turn = app.begin(session)
+    assert turn.until("run_started")["payload"]["permission_mode"] == "workspace"
+    request_id = turn.until("tool_request")["payload"]["request_id"]
+    app.call("POST", f"/v1/sessions/{session}/tool_results/{request_id}", {"result": "found"})
+    assert turn.finish().results[0]["result"] == "found"
+
+
 def test_lists_and_the_feed_show_a_token_its_own_folders_until_it_is_revoked(owner, workspace, elsewhere):
     (workspace / "README").write_text("hello")
     commit_all(workspace)
