@@ -121,6 +121,8 @@ class Action:
     side_effects: bool = True  # then its intent is synced before it runs
     records_intent: bool = True  # without one, a new runner may run it again
     observed: Observed = field(default_factory=Observed)
+    folders: tuple[str, ...] = ()  # where it works, if its effects do not say
+    prints_log: bool = False  # of a long result that tells of a failure, only what matters is shown
     preview: Callable[[], CallDiff | None] | None = None  # for an approval; raises ToolError if `run` would
 
 

@@ -11,6 +11,7 @@ from hotbed.protocol.tokens import bytes_in
 RESULT_BYTES = 50_000
 RESULTS_PER_MESSAGE = 3  # of full size
 PREVIEW_BYTES = 1_000  # a result gets this much even when the budget is spent
+LOG_BYTES = 8_000  # of a failed build's or test run's output
 NOTICE_BYTES = 500  # room for the line that says how to read on
 
 
@@ -39,6 +40,26 @@ class OutputBudget:
             return blocks
         images = (block for block in blocks if isinstance(block, Image))
         return (Text(self._preview(whole, room - NOTICE_BYTES)), *images)
+
+    def fit_log(self, content: Content, *, failed: bool) -> Content:
+        """Like `fit`, for a result that begins with a command's output."""
+        room = min(LOG_BYTES, self._each, self._left)
+        if not (content and isinstance(log := content[0], Text)) or len(log.text) <= 1.5 * room:
+            return self.fit(content)
+        from harness_host.tools.excerpt import ends_in_failure, excerpt
+
+        text = well_formed(log.text)
+        if (
+            room > PREVIEW_BYTES
+            and (failed or ends_in_failure(text))
+            and (shown := excerpt(text, room - NOTICE_BYTES))
+        ):
+            with contextlib.suppress(OSError):  # then as much as fits is shown
+                content = (
+                    Text(f"[An excerpt. To see more, read or grep {self._spill(text.encode())}]\n{shown}"),
+                    *content[1:],
+                )
+        return self.fit(content)
 
     def _preview(self, whole: bytes, size: int) -> str:
         # "ignore" drops only the character that a cut goes through.

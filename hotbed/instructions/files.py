@@ -1,6 +1,7 @@
 """Finds each folder's instructions, and the files that they import."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from hotbed.errors import HotbedError
@@ -11,20 +12,26 @@ IMPORT_DEPTH = 5
 IMPORTED_BYTES_LIMIT = FILE_LIMIT
 MENTIONS_LIMIT = 500  # each costs every turn a `stat`
 _ALTERNATIVES = (("AGENTS.override.md", "AGENTS.md", "CLAUDE.md"), ("CLAUDE.local.md",))
+INSTRUCTION_NAMES = [name for names in _ALTERNATIVES for name in names]
 
 
 class Instructions:
-    """`sections` has each file once, followed by those that it imports."""
+    """`by_path` has each file once, followed by those that it imports."""
 
-    def __init__(self, reader: Reader) -> None:
-        self.sections: list[str] = []
+    def __init__(self, reader: Reader, folders: Sequence[Path] = ()) -> None:
+        """By default, those of the config folder and of the folders down to the workspace."""
+        self.by_path: dict[Path, str] = {}
         self._reader = reader
         self._loaded: set[Path] = set()
         self._imported_bytes = self._mentions = 0
         config = Path(reader.home.config)
-        for folder in dict.fromkeys([config, *reader.folders]):
+        for folder in dict.fromkeys(folders or [config, *reader.folders]):
             for names in _ALTERNATIVES:
                 self._add_first([folder / name for name in names], from_user=folder == config)
+
+    @property
+    def sections(self) -> list[str]:
+        return [f"# Instructions from {path}\n\n{text}" for path, text in self.by_path.items()]
 
     def _add_first(self, paths: list[Path], *, from_user: bool) -> None:
         for path in paths:
@@ -35,7 +42,7 @@ class Instructions:
 
     def _add(self, path: Path, text: str, from_user: bool, depth: int) -> None:
         self._loaded.add(real(path))
-        self.sections.append(f"# Instructions from {path}\n\n{text}")
+        self.by_path[path] = text
         # A repository's file gains nothing from being imported by one of the user's.
         in_repository = real(path).is_relative_to(self._reader.root) and not self._reader.is_private(path)
         for imported in self._imports(path, text):

@@ -5,11 +5,13 @@ import contextlib
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
 
 from harness_host.builtin.executor.asking import ask_person
+from harness_host.builtin.executor.notices import WorkspaceNotices
 from harness_host.builtin.executor.writes import unsaved_text_kept, write_request
 from harness_host.builtin.hooks import HookInput
 from harness_host.builtin.run import AgentRun
@@ -106,6 +108,7 @@ class _Progress:
     """How far a call has come, so that a cancellation keeps what there is."""
 
     observed: Observed = field(default_factory=Observed)
+    action: Action | None = None
     content: Content | None = None
     failed: bool = False
     interrupted: bool = False
@@ -127,6 +130,10 @@ class ToolExecutor:
         self._agent_run, self._resume = run, resume
         self._runtime, self._reporter, self._hooks = run.runtime, run.reporter, run.hooks
         self._listening = True
+
+    @cached_property
+    def notices(self) -> WorkspaceNotices:
+        return WorkspaceNotices(self._agent_run)
 
     def new_budget(self) -> OutputBudget:
         return OutputBudget(self._runtime.tool_context, self._runtime.conversation.window)
@@ -174,8 +181,15 @@ class ToolExecutor:
 
     def _result(self, call: Call, draft: Draft, budget: OutputBudget, progress: _Progress) -> ToolResult:
         whole = fitted_content(self._redacted(progress.content or ()), self._reporter.warn)
-        content = budget.fit(whole)
+        action = progress.action
+        content = (
+            budget.fit_log(whole, failed=progress.failed)
+            if action and action.prints_log
+            else budget.fit(whole)
+        )
         seen = progress.observed.seen if text_of(content) == well_formed(text_of(whole)) else ()
+        if action and not progress.failed:  # clients show the last line of a failure as its cause
+            content += tuple(self.notices.take(action))
         key, observed = draft.key, progress.observed
         return ToolResult(
             key.input_id,
@@ -191,8 +205,9 @@ class ToolExecutor:
 
     async def _run(self, call: Call, started: ToolCall, draft: Draft, progress: _Progress) -> None:
         try:
+            await self.notices.before_call()
             self.check_workspace()
-            action = await self._prepare(call, started)
+            progress.action = action = await self._prepare(call, started)
             self.check_workspace()  # a person or a hook may have taken long
         except (ToolError, HotbedError) as error:
             progress.end(str(error), failed=True)

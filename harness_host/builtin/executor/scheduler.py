@@ -71,6 +71,7 @@ class RunningStep:
         runtime, arguments = self._run.runtime, UnfinishedArguments(call)
         if call.name == Bash.name and call.name in runtime.tools:
             runtime.shell.prepare()
+        self._executor.notices.prepare()
         self._end_live_input()
         self._calls_begun += 1
         self._live_input = LiveText(

@@ -1,9 +1,10 @@
 """What `write` and `edit` report of a change, before it is approved and once it is made."""
 
+import asyncio
 import os
 
 from harness_host.tools.arguments import A
-from harness_host.tools.base import ToolError
+from harness_host.tools.base import Observed, ToolError
 from harness_host.tools.files.descriptors import opened_file, read_all
 from harness_host.tools.files.difference import call_diff
 from harness_host.tools.files.paths import PathTool
@@ -18,6 +19,16 @@ class ChangingTool(PathTool[A]):
         if old and not self.paths.may_read(path):
             return None
         return call_diff(well_formed(self.paths.shown(path)), old, new, self.context.redact)
+
+    async def review(self, path: str, old: bytes | None, new: bytes, observed: Observed) -> str:
+        """Once the change is made. Notes its diff, and returns a remark if it has broken the file's syntax."""
+        from harness_host.tools.files.syntax import syntax_remark
+
+        def work() -> str:
+            observed.diff = self.diff(path, old, new)
+            return syntax_remark(path, old, new) if not old or self.paths.may_read(path) else ""
+
+        return await asyncio.to_thread(work)
 
     def present_content(self, path: str) -> bytes | None:
         """For a preview, so without a lock. None if there is no file. Raises Unavailable."""

@@ -61,6 +61,6 @@ class Edit(ChangingTool[EditArguments]):
             await FileUpdate(path, change, self.paths.workspace, self.paths.spill, creates=False).run()
         if was_seen:
             observed.seen = (self._files.wrote(path, new),)
-        observed.diff = diff = self.diff(path, old, new)
+        remark = await self.review(path, old, new, observed)
         done = f"Replaced {count} {'match' if count == 1 else 'matches'} in {self.paths.shown(path)}."
-        return "\n".join(filter(None, (done, changed_lines(diff) if diff else "")))
+        return "\n".join(filter(None, (done, changed_lines(observed.diff) if observed.diff else "", remark)))

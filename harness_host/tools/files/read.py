@@ -25,20 +25,24 @@ if TYPE_CHECKING:
 
 _ReadAt = Callable[[int, int], bytes]  # so many bytes, from a position
 _SCAN_BYTES = 1 << 18
+_COUNTED_BYTES = 32_000_000  # a larger file's lines are not counted
+_PDF_MARK = b"%PDF-"
+_FEW_LINES = 10  # a whole file of so few needs no note
 
 
 class ReadArguments(Arguments, frozen=True):
     path: PathArgument
-    offset: Annotated[int, about("First line, from 1", ge=0)] = 1
-    limit: Annotated[int, about("Most lines to return; default 2000", ge=1)] = 2000
+    offset: Annotated[int, about("First line, page or cell, from 1", ge=0)] = 1
+    limit: Annotated[int, about("How many at most; default 2000", ge=1)] = 2000
     column: Annotated[int, about("Byte of the first line to start at, from 1; for very long lines", ge=0)] = 1
+    raw: Annotated[bool, about("A notebook as JSON, which is what edit matches")] = False
 
 
 class Read(PathTool[ReadArguments]):
     name = "read"
     description = (
-        "Read a text file, or view a PNG, JPEG, GIF or WebP image. Text comes as it is, without line "
-        "numbers. A long file ends with a note that says where to read on."
+        "Read a text file, a PDF or a notebook, or view a PNG, JPEG, GIF or WebP image. Text comes as it is, "
+        "with a last note that says which lines it is."
     )
     arguments = ReadArguments
     concurrent = True
@@ -62,10 +66,23 @@ class Read(PathTool[ReadArguments]):
             result = await self._read(path, unsaved.read_at, len(unsaved.content), call, observed)
         else:
             with explained("read", path), opened_file(path) as (descriptor, size):
-                result = await self._read(path, partial(os.pread, descriptor), size, call, observed)
+                document = await self._document(path, descriptor, call)
+                result = document or await self._read(
+                    path, partial(os.pread, descriptor), size, call, observed
+                )
         if not notes:
             return result
         return (Text(result), *notes) if isinstance(result, str) else (*result, *notes)
+
+    async def _document(self, path: str, descriptor: int, call: ReadArguments) -> Content | None:
+        """None unless it is a PDF or a notebook. What it shows is not the file, so it does not count as seen."""
+        is_notebook = path.endswith(".ipynb")
+        if call.raw or not (is_notebook or os.pread(descriptor, len(_PDF_MARK), 0) == _PDF_MARK):
+            return None
+        from harness_host.tools.files.documents import notebook_cells, pdf_pages
+
+        wanted = descriptor, max(call.offset, 1), call.limit, self._page_bytes
+        return notebook_cells(*wanted) if is_notebook else await pdf_pages(self.context, *wanted)
 
     async def _unsaved(self, path: str) -> "Unsaved | None":
         if not self.context.settings.editor_id or is_within(path, self.paths.spill):
@@ -89,11 +106,25 @@ class Read(PathTool[ReadArguments]):
         if (line, column) != (1, 1):
             start = await _seek(read_at, line, column)
             window = read_at(self._page_bytes + 1, start)
-        text, shown = self._page(window, line, column, call.limit) if window else ("[The file is empty.]", 0)
-        observed.seen = (seen_range(path, window[:shown], start, size),)
-        return text
+        text, shown = self._page(window, call.limit)
+        page = window[:shown]
+        observed.seen = (seen_range(path, page, start, size),)
+        if not page:
+            return "[The file is empty.]"
+        if shown == len(window):
+            last = line + page.count(b"\n") - page.endswith(b"\n")
+            return text if not start and last <= _FEW_LINES else f"{text}\n[Lines {line}-{last} of {last}.]"
+        if not page.endswith(b"\n"):
+            return f"{text}\n[Part of line {line}. Read on with {read_position(line, column + shown)}.]"
+        last = line + page.count(b"\n") - 1
+        whole = (
+            f"a file of {size} bytes"
+            if size > _COUNTED_BYTES
+            else last + await _lines_from(read_at, start + shown)
+        )
+        return f"{text}\n[Lines {line}-{last} of {whole}. Read on with {read_position(last + 1, 1)}.]"
 
-    def _page(self, window: bytes, line: int, column: int, limit: int) -> tuple[str, int]:
+    def _page(self, window: bytes, limit: int) -> tuple[str, int]:
         """The text, and how many bytes it shows. `window` is a page and one byte, unless the file ends first."""
         page = window[: self._page_bytes]
         if len(page.decode(errors="replace").encode()) > self._page_bytes + 2:  # 2 for a cut character
@@ -103,11 +134,7 @@ class Read(PathTool[ReadArguments]):
             page = page[: _after_lines(page, lines)]
         if len(page) == len(window):
             return page.decode(errors="replace"), len(page)
-        text, used = codecs.utf_8_decode(page, "replace", False)  # leaves out a character that was cut
-        if lines:
-            shown = f"Lines {line}-{line + lines - 1}"
-            return f"{text}\n[{shown}. Read on with {read_position(line + lines, 1)}.]", used
-        return f"{text}\n[Part of line {line}. Read on with {read_position(line, column + used)}.]", used
+        return codecs.utf_8_decode(page, "replace", False)  # leaves out a character that was cut
 
 
 def _image_block(data: bytes) -> Image:
@@ -125,6 +152,13 @@ async def _chunks(read_at: _ReadAt, position: int) -> AsyncIterator[tuple[int, b
         yield position, chunk
         position += len(chunk)
         await asyncio.sleep(0)  # other calls go on, and this one can be cancelled
+
+
+async def _lines_from(read_at: _ReadAt, position: int) -> int:
+    count, unended = 0, False
+    async for _, chunk in _chunks(read_at, position):
+        count, unended = count + chunk.count(b"\n"), not chunk.endswith(b"\n")
+    return count + unended
 
 
 async def _start_of_line(read_at: _ReadAt, line: int) -> int:

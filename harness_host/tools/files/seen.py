@@ -17,7 +17,7 @@ from hotbed.content.text import load_foreign_json, well_formed
 from hotbed.protocol.context import Context
 from hotbed.protocol.records import Call, Exchange, Seen, Text, ToolResult
 
-_READ_ON = re.compile(r"\n\[Lines \d+-\d+\. Read on with [^\]]*\]\Z")
+_READ_ON = re.compile(r"\n\[Lines \d+-\d+[ .][^\]]*\]\Z")
 
 
 def seen_range(path: str, data: bytes, start: int = 0, size: int | None = None) -> Seen:
@@ -79,6 +79,8 @@ def _after(version: bytes, tool: str, arguments: dict[str, Any], result: ToolRes
         return in_style_of(version, arguments["content"].encode())
     if tool == "edit":
         return replaced_in_order(version, parse(EditArguments, arguments).replacements())[0]
+    if not result.seen and str(arguments["path"]).endswith((".ipynb", ".pdf")):
+        return version
     if result.seen and not result.seen[0].size:
         return b""
     if not isinstance(block := result.content[0], Text) or int(arguments.get("column") or 1) > 1:

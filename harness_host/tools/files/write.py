@@ -67,9 +67,9 @@ class Write(ChangingTool[WriteArguments]):
         with explained("write", path):
             await FileUpdate(path, change, self.paths.workspace, self.paths.spill).run()
         observed.seen = (self._files.wrote(path, content),)
-        observed.diff = self.diff(path, earlier, content)
+        remark = await self.review(path, earlier, content, observed)
         kept = "" if content == given else ", keeping its line endings and any BOM"
-        return f"Wrote {len(content)} bytes to {self.paths.shown(path)}{kept}."
+        return f"Wrote {len(content)} bytes to {self.paths.shown(path)}{kept}.\n{remark}".rstrip()
 
     def _refuse_redacted(self, path: str, old: bytes, new: str) -> None:
         if MARK in new and self.context.redact(text := old.decode(errors="replace")) != text:
@@ -103,5 +103,5 @@ class Write(ChangingTool[WriteArguments]):
         line = content.count(b"\n", 0, unseen) + 1
         raise ToolError(
             f"{refused} has changed, or has content that you have not seen. Use edit, or first read the "
-            f"rest of it from offset={line}."
+            f"rest of it from offset={line}{' with raw=true' if path.endswith('.ipynb') else ''}."
         )

@@ -49,7 +49,9 @@ class JobTool(TypedTool[JobArguments]):
         if len(call.input) > _LONGEST_INPUT:
             raise ToolError(f"`input` holds at most {_LONGEST_INPUT} characters. Put more in a file.")
         observed, changes = Observed(), call.action in ("write", "stop")
-        return Action(partial(self._run, call, observed), side_effects=changes, observed=observed)
+        return Action(
+            partial(self._run, call, observed), side_effects=changes, observed=observed, prints_log=True
+        )
 
     async def _run(self, call: JobArguments, observed: Observed) -> str:
         if call.action in ("write", "stop"):

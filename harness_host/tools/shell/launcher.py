@@ -54,7 +54,7 @@ class Launcher:
         return command
 
     def prepare(self) -> None:
-        """Open the sandbox while the model writes the turn's first command."""
+        """Open the sandbox and start a shell while the model writes the turn's first command."""
         if self._preparing is None:
             self._preparing = asyncio.create_task(self._prepare())
 
@@ -82,7 +82,7 @@ class Launcher:
 
     async def _prepare(self) -> None:
         with contextlib.suppress(NoSandbox, ToolError):  # the command reports it
-            await self.sandbox()
+            self.start_spare(await self.sandbox())
 
     def _need_workspace(self) -> None:
         try:

@@ -35,7 +35,7 @@ def test_only_tools_without_side_effects_overlap(rig):
 
 def test_null_and_numbers_as_strings_are_taken(rig, plant):
     plant({"a": "1\n2\n"})
-    assert rig("read", path="a", offset="2", limit=None) == "2\n"
+    assert rig("read", path="a", offset="2", limit=None) == "2\n\n[Lines 2-2 of 2.]"
 
 
 @pytest.mark.parametrize(
@@ -45,3 +45,10 @@ def test_null_and_numbers_as_strings_are_taken(rig, plant):
 def test_bad_arguments_are_named_with_the_right_ones(rig, arguments, named):
     with pytest.raises(ToolError, match=f"{named}.*takes: path, offset"):
         rig("read", **arguments)
+
+
+def test_a_remark_among_the_arguments_is_ignored_and_one_that_might_matter_is_not(rig, project):
+    rig("write", path="a", content="x", description="Create a")
+    with pytest.raises(ToolError, match="dry_run"):
+        rig("write", path="b", content="x", dry_run=True)
+    assert [path.name for path in project.iterdir()] == ["a"]

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 from harness_host.tools.output import OutputBudget
@@ -34,10 +36,39 @@ def test_read_goes_on_exactly_where_the_preview_stops(make_rig):
         assert OutputBudget(rig.context, 8_000).fit(page) == (Text(page),)
         text, _, position = page.removesuffix(".]").partition("\n[Part of line 2. Read on with ")
         seen += text
-    assert seen == whole and not rig.asked
+    assert seen == f"{whole}\n[Lines 2-2 of 2" and not rig.asked
 
 
 def test_a_spill_that_fails_still_gives_a_preview(rig, tmp_path):
     (tmp_path / "home").write_text("not a folder")
     preview = text_of(OutputBudget(rig.context).fit("head" + "x" * 80_000 + "tail"))
     assert preview.startswith("head") and preview.endswith("tail") and "could not be saved" in preview
+
+
+FAILING_SUITE = """
+import pytest
+
+@pytest.mark.parametrize("n", range(30))
+def test_noisy(n):
+    print("ERROR: retrying\\n" * 150)
+    if n == 17:
+        raise KeyError("the odd one")
+    assert n < 0, "the usual one"
+"""
+
+
+def test_a_failed_test_run_keeps_each_kind_of_failure_and_the_summary(rig, project):
+    (project / "test_it.py").write_text(FAILING_SUITE)
+    command = [sys.executable, "-m", "pytest", "-r", "N"]
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    log = subprocess.run(command, cwd=project, env=env, capture_output=True, text=True).stdout
+    for failed in (True, False):  # as after `| cat`
+        shown = text_of(OutputBudget(rig.context).fit_log((Text(log),), failed=failed))
+        assert len(shown) < 8000 < 50_000 < len(log)
+        assert all(part in shown for part in ("KeyError: 'the odd one'", "the usual one", "30 failed in"))
+        assert Path(re.search(r"grep (\S+)]", shown)[1]).read_text() == log
+
+
+def test_long_output_that_tells_of_no_failure_stays_whole(rig):
+    listing = (Text("+ a changed line\n" * 2000),)
+    assert OutputBudget(rig.context).fit_log(listing, failed=True) == listing

@@ -16,8 +16,8 @@ PNG = b"\x89PNG\r\n\x1a\n\0\0"
 def test_a_range_of_lines_says_where_to_read_on(rig, plant):
     plant({"a": "1\n2\n3\n4", "empty": ""})
     assert rig("read", path="a") == "1\n2\n3\n4"
-    assert rig("read", path="a", offset=2, limit=2) == "2\n3\n\n[Lines 2-3. Read on with offset=4.]"
-    assert rig("read", path="a", offset=4, limit=10**18) == "4"
+    assert rig("read", path="a", offset=2, limit=2) == "2\n3\n\n[Lines 2-3 of 4. Read on with offset=4.]"
+    assert rig("read", path="a", offset=4, limit=10**18) == "4\n[Lines 4-4 of 4.]"
     assert rig("read", path="empty") == "[The file is empty.]"
     with pytest.raises(ToolError, match="has 4 lines"):
         rig("read", path="a", offset=5)
@@ -34,14 +34,14 @@ def test_following_the_notes_gives_the_whole_file(rig, plant):
         assert len(page.encode()) <= 50_000
         seen += page[: note.start()]
         position = dict(pair.split("=") for pair in note[1].split())
-    assert seen + page == whole
+    assert seen + page == f"{whole}\n[Lines 30-31 of 31.]"
 
 
 def test_a_huge_line_is_passed_in_bounded_memory(rig, project):
     (project / "a").write_bytes(b"x" * 30_000_000 + b"\nlast\n")
     tracemalloc.start()
     try:
-        assert rig("read", path="a", offset=2) == "last\n"
+        assert rig("read", path="a", offset=2) == "last\n\n[Lines 2-2 of 2.]"
         assert tracemalloc.get_traced_memory()[1] < 3_000_000
     finally:
         tracemalloc.stop()
