@@ -177,6 +177,14 @@ def _findings(session_id: str, report: Report, repaired: bool) -> Iterator[str]:
 
 
 @sessions.command()
+@click.argument("session_id", metavar="ID")
+@click.argument("title")
+def rename(session_id: str, title: str) -> None:
+    """Give a session a title."""
+    Client().resume(session_id).rename(title)
+
+
+@sessions.command()
 @click.argument("session_ids", metavar="ID...", nargs=-1, required=True)
 def rm(session_ids: tuple[str, ...]) -> None:
     """Remove sessions, with their logs and spilled output."""

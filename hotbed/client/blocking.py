@@ -172,6 +172,9 @@ class Session:
     def resources(self) -> list[Document]:
         return finish(self._session.resources())
 
+    def rename(self, title: str) -> Document:
+        return finish(self._session.rename(title))
+
     def fork(self, *, before: str | None = None) -> "Session":
         return Session(finish(self._session.fork(before=before)))
 

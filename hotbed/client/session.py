@@ -214,6 +214,12 @@ class AsyncSession:
         )
         return list(listed["resources"])
 
+    async def rename(self, title: str) -> Document:
+        """Returns what `info` would."""
+        return await self._pool.call(
+            "PATCH", session_path(self.id), encoded({"title": title}), repeatable=True
+        )
+
     async def fork(self, *, before: str | None = None) -> "AsyncSession":
         """A copy with the same options. `before` is the id of the first turn to leave out."""
         copy = await self._pool.call("POST", session_path(self.id, "fork"), encoded({"before": before}))

@@ -50,6 +50,7 @@ class ChangeSession(Body):
     model: str | None = None
     max_permission_mode: PermissionMode | None = None  # a wider one than the session has changes nothing
     workspace: str | None = None  # where the workspace has moved to
+    title: Annotated[str, Meta(pattern=r"\S", max_length=1000)] | None = None
     seen: bool = False  # takes a finished session out of the inbox
     plan: bool | None = None
     # Each of these replaces what the session has. An agent of null is the built-in one.

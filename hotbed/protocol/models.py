@@ -14,6 +14,7 @@ class ListModels(Caller, kw_only=True):
     workspace: Annotated[str | None, Meta(description="A folder whose trusted config also applies")] = None
     provider: Annotated[str | None, Meta(description="Only this one, whether or not it is set up")] = None
     detect: Annotated[bool, Meta(description="Also look for local servers at their usual ports")] = False
+    check: Annotated[bool, Meta(description="Off: a distant server's last list will do")] = True
 
 
 class UsableModel(Struct):

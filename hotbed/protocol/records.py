@@ -252,6 +252,7 @@ class SessionSettings(Struct, frozen=True, omit_defaults=True, tag_field="type",
     asks_user: bool = False  # it is never taken back
     exposure: str | None = None  # the first one counts
     plan: bool | None = None
+    title: str | None = None  # it wins over the first prompt's and the fast model's
 
 
 class Configuration(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="configuration"):

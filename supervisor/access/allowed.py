@@ -36,7 +36,15 @@ _FIELDS: Mapping[type[Struct], set[str]] = {
         "worktree",
         *_CONFIGURATION,
     },
-    api.ChangeSession: {"model", "max_permission_mode", "workspace", "seen", "plan", *_CONFIGURATION},
+    api.ChangeSession: {
+        "model",
+        "max_permission_mode",
+        "workspace",
+        "seen",
+        "plan",
+        "title",
+        *_CONFIGURATION,
+    },
     api.ToolAnswer: {"result", "error"},
     api.NewTurn: {
         *("settings", "text", "images", "model", "permission_mode", "approvals"),

@@ -18,6 +18,7 @@ from supervisor.api.replies import read_body, read_query
 from supervisor.api.route import Route, delete, get, patch, post
 from supervisor.sessions.session import LiveSession
 from supervisor.state import DaemonState
+from supervisor.store.index import title_from
 from supervisor.store.rows import StoredState
 from supervisor.store.session_filter import SessionFilter
 from supervisor.turns.turn import LiveTurn
@@ -83,7 +84,13 @@ class SessionRoutes:
             await self._control.move(session, existing_folder(body.workspace))
         await self._control.configure(session, body, grant_of(request).ceiling)
         await self._control.change(
-            session, SessionSettings(body.model, body.max_permission_mode, plan=body.plan)
+            session,
+            SessionSettings(
+                body.model,
+                body.max_permission_mode,
+                plan=body.plan,
+                title=body.title and title_from(body.title.strip()),
+            ),
         )
         return self._described(session)
 

@@ -158,7 +158,7 @@ class Profiles:
         files = self._files(workspace)
         settings, env = self._settings_of(caller, files)
         known = self._providers(files.config, env, settings)
-        return await known.listing(settings.model, caller.provider, caller.detect)
+        return await known.listing(settings.model, caller.provider, caller.detect, caller.check)
 
     def _providers(self, config: Config, env: Mapping[str, str], settings: TurnSettings) -> CallersProviders:
         chosen = (settings.model, env.get("HB_MODEL"), config.values.get("model"))

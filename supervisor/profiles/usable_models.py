@@ -106,15 +106,16 @@ class CallersProviders:
             "Give it as PROVIDER/NAME, or see `hotbed models`.",
         )
 
-    async def listing(self, default: str, only: str | None, detect: bool) -> UsableModels:
-        """Asks every server afresh, which also checks its key."""
+    async def listing(self, default: str, only: str | None, detect: bool, check: bool) -> UsableModels:
+        """With `check` it asks every server afresh, which also checks its key."""
         if only is not None and only not in self._known:
             known = ", ".join(self._known)
             raise HotbedError("bad_request", f"There is no provider {only!r}. Choose from: {known}.")
         local = [name for name, vendor in VENDORS.items() if detect and vendor.is_local]
         asked = list(dict.fromkeys([only] if only else [*self._set_up(), *local]))
         catalogue, offers = await asyncio.gather(
-            self.sources.catalogue.whole(), asyncio.gather(*map(self._ask, asked))
+            self.sources.catalogue.whole(),
+            asyncio.gather(*map(self._ask if check else self._offer_at, asked)),
         )
         label = await self._label(default, only)
         by_name = dict(zip(asked, offers, strict=True))

@@ -95,6 +95,7 @@ class SessionRow(Struct):
     def apply(self, change: SessionSettings) -> None:
         """The limit never widens."""
         self.model = change.model or self.model
+        self.title = change.title or self.title
         self.exposure = self.exposure or change.exposure
         self.workspace = change.workspace or self.workspace
         self.asks_user = change.asks_user or self.asks_user

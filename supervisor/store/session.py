@@ -34,6 +34,7 @@ class StoredSession:
         self.last_compaction: Compaction | None = None  # for runners that began before it
         self.maintenance = asyncio.Lock()
         self.deleted = False
+        self.is_renamed = False  # since it was opened
         self._database = database
         self._is_new = is_new
 
@@ -52,7 +53,8 @@ class StoredSession:
         """The caller sees to it that the row is saved and the log is synced."""
         before = self.row.settings
         self.row.apply(change)
-        if self.row.settings == before:
+        self.is_renamed |= bool(change.title)
+        if self.row.settings == before and not change.title:
             return
         self._header |= self.row.header()
         if self.has_log:

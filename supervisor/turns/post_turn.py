@@ -17,6 +17,8 @@ LIMIT_S = 900.0
 async def publish(turn: TurnContext, frame: EventFrame) -> None:
     """The turn's own streams have ended, so only those who follow the session see it."""
     await turn.writer.feed.ended()
+    if frame.event_type == SessionTitled.event_type and turn.session.stored.is_renamed:
+        return
     turn.session.add_post_turn_event(turn.input_id, turn.writer.relay(frame))
     match frame.decoded():
         case SessionTitled(title=title):
