@@ -5,7 +5,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 python=${PYTHON:-.venv/bin/python}
-known="ollama llama-server early-upload opencode harnesses ordinary-work"
+known="acpx zed ollama llama-server early-upload opencode harnesses ordinary-work"
 
 # With only loopback, where the system allows that, so that a server contacts nothing else.
 offline() {
@@ -32,6 +32,9 @@ run() {
         ;;
     harnesses)
         "$python" -m tests.live.test_harnesses && offline "$python" -m pytest -q -m live tests/live/test_harnesses.py
+        ;;
+    acpx | zed)
+        "$python" -m "tests.live.test_$1" && offline "$python" -m pytest -q -m live "tests/live/test_$1.py"
         ;;
     ordinary-work) "$python" -m pytest -q -m live tests/live/test_ordinary_work.py ;;
     opencode) "$python" -m pytest -q -m live tests/live/test_opencode.py ;;

@@ -1,150 +1,238 @@
-"""The protocol's methods. An ACP session is a Hotbed session, under the same id."""
+"""The protocol's methods. An ACP session is a Hotbed session, under the same id. Each may raise HotbedError."""
 
-import asyncio
 import contextlib
-import gc
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, cast
-
-from acp import Agent, Client, RequestError, run_agent, schema
+from collections.abc import Mapping
 
 import hotbed
+from hotbed.acp import requests
+from hotbed.acp.buffers import BufferServer
+from hotbed.acp.connection import Json
+from hotbed.acp.editor import Editor
 from hotbed.acp.hints import PromptHints
-from hotbed.acp.inbound import prompt_of, servers_of
-from hotbed.acp.prompt import RunningPrompt
+from hotbed.acp.inbound import Opening, absolute, prompt_of
+from hotbed.acp.models import ModelLists
+from hotbed.acp.options import SessionOptions, settings_for, within_limit
+from hotbed.acp.session import EditorSession
 from hotbed.acp.updates import EditorView
 from hotbed.client.client import AsyncClient
 from hotbed.client.replies import read_reply
-from hotbed.client.session import AsyncSession, Options, settings_within
+from hotbed.client.requests import query, session_path
+from hotbed.client.session import AsyncSession, settings_within
 from hotbed.errors import HotbedError
-from hotbed.instructions.skills import skills_in
-from hotbed.protocol.replies import SessionDetail
-from hotbed.ui.history import HistoryReducer
+from hotbed.protocol.effective_settings import EffectiveSettings
+from hotbed.protocol.replies import SessionDetail, SessionPage
 
 _PROTOCOL_VERSION = 1
-_INTERNAL_ERROR, _INVALID_PARAMS, _NOT_FOUND = -32603, -32602, -32002
-_CODES = {
-    "bad_request": _INVALID_PARAMS,
-    "too_large": _INVALID_PARAMS,
-    "workspace_not_found": _INVALID_PARAMS,
-    "session_not_found": _NOT_FOUND,
+_CAPABILITIES = {
+    "loadSession": True,
+    "promptCapabilities": {"image": True, "embeddedContext": True},
+    "mcpCapabilities": {"http": True, "sse": True},
+    "sessionCapabilities": {
+        **{
+            name: {}
+            for name in ("list", "resume", "close", "delete", "additionalDirectories", "options", "title")
+        },
+        "systemPrompt": {"mode": {"override": {}}},
+    },
+    "auth": {"status": {}},
+}
+_LOGIN = {
+    "type": "terminal",
+    "id": "login",
+    "name": "Choose a provider and give its key",
+    "args": ["--login"],
 }
 
 
-async def serve(settings: Mapping[str, object]) -> None:
-    gc.freeze()  # the SDK's models are many, and a collection would walk them all in the middle of a turn
-    async with AsyncClient() as client:
-        agent = HotbedAgent(client, settings)
-        try:
-            await run_agent(cast(Agent, agent))  # the SDK answers "method not found" for what is left out
-        finally:
-            await agent.close()
-
-
-@contextlib.contextmanager
-def _as_request_error() -> Iterator[None]:
-    try:
-        yield
-    except HotbedError as error:
-        raise RequestError(
-            _CODES.get(error.type, _INTERNAL_ERROR), error.message, {"type": error.type}
-        ) from None
-
-
 class HotbedAgent:
-    def __init__(self, client: AsyncClient, settings: Mapping[str, object]) -> None:
-        self._client, self._settings = client, settings
-        self._sessions: dict[str, tuple[AsyncSession, str]] = {}  # with their workspaces
-        self._prompts: list[RunningPrompt] = []
-        self._hints = PromptHints()
-        self._announcing: set[asyncio.Task[None]] = set()
+    def __init__(self, client: AsyncClient, editor: Editor, settings: Mapping[str, object]) -> None:
+        self._client, self._editor, self._settings = client, editor, settings
+        self._sessions: dict[str, EditorSession] = {}
+        self._hints, self._models = PromptHints(), ModelLists(client)
 
-    def on_connect(self, conn: Client) -> None:
-        self._editor = conn
+    async def initialize(self, request: requests.Initialize) -> Json:
+        self._editor.take_capabilities(request.client_capabilities)
+        return {
+            "protocolVersion": _PROTOCOL_VERSION,
+            "agentInfo": {"name": "hotbed", "title": "Hotbed", "version": hotbed.__version__},
+            "agentCapabilities": _CAPABILITIES,
+            "authMethods": [_LOGIN] if self._editor.runs_logins else [],
+        }
 
-    async def initialize(self, **_: Any) -> schema.InitializeResponse:
-        return schema.InitializeResponse(
-            protocol_version=_PROTOCOL_VERSION,
-            agent_info=schema.Implementation(name="hotbed", title="Hotbed", version=hotbed.__version__),
-            auth_methods=[],
-            agent_capabilities=schema.AgentCapabilities(
-                load_session=True,
-                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
-                mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
-            ),
+    async def auth_status(self, _: object) -> Json:
+        settings = await self._client.effective_settings(settings=self._settings)
+        if settings["problem"]:
+            return {"state": "unauthenticated"}
+        return {"state": "authenticated" if settings["model"] else "unknown"}
+
+    async def authenticate(self, _: object) -> None:
+        """The login runs in a terminal, so this only says whether it has worked."""
+        self._models.forget()
+        if problem := (await self._client.effective_settings(settings=self._settings))["problem"]:
+            raise HotbedError(problem["type"], problem["message"])
+
+    async def new_session(self, request: requests.NewSession) -> Json:
+        opening = Opening.of(request)
+        buffers = BufferServer(self._editor, self._client.home, opening.roots)
+        settings = self._settings_for(opening, buffers) | settings_for(opening.choices)
+        session = await self._client.session(
+            workspace=opening.cwd, settings=settings, mcp_servers=opening.servers, can_answer=True
         )
+        return {"sessionId": session.id, **await self._open(session, opening, settings, buffers)}
 
-    async def new_session(
-        self, cwd: str, mcp_servers: Sequence[object] | None = None, **_: Any
-    ) -> schema.NewSessionResponse:
-        with _as_request_error():
-            if not os.path.isabs(cwd):
-                raise HotbedError("bad_request", f"`cwd` must be an absolute path, not {cwd!r}.")
-            session = await self._client.session(workspace=cwd, **self._options(mcp_servers))
-        self._open(session, cwd)
-        return schema.NewSessionResponse(session_id=session.id)
+    async def reopen_session(self, request: requests.ReopenSession, *, replays: bool) -> Json:
+        opening = Opening.of(request)
+        session = await self._client.resume(request.session_id, mcp_servers=opening.servers, can_answer=True)
+        await _detail_in(session, opening.cwd)
+        if earlier := self._sessions.pop(session.id, None):
+            await earlier.close()
+            session.created = earlier.session.created
+        buffers = BufferServer(self._editor, self._client.home, opening.roots)
+        settings = await settings_within(session, self._settings_for(opening, buffers))
+        session.configure(settings=settings)
+        return await self._open(session, opening, settings, buffers, replays=replays)
 
-    async def load_session(
-        self, cwd: str, session_id: str, mcp_servers: Sequence[object] | None = None, **_: Any
-    ) -> schema.LoadSessionResponse:
-        with _as_request_error():
-            session = await self._client.resume(session_id, **self._options(mcp_servers))
-            workspace = read_reply(await session.info(), SessionDetail).workspace
-            if os.path.realpath(cwd) != workspace:
-                raise HotbedError("bad_request", f"That session works in {workspace}, not in {cwd}.")
-            session.configure(settings=await settings_within(session, self._settings))
-            view, history = EditorView(self._editor, session_id, cwd), HistoryReducer()
-            async for record in session.history():
-                await view.show(history.reduce(record))
-            await view.show(history.finish())
-        with contextlib.suppress(HotbedError):  # the prompt will say what is wrong
-            await session.prewarm()
-        self._open(session, cwd)
-        return schema.LoadSessionResponse()
+    async def show_options(self, request: requests.ShowOptions) -> Json:
+        """Nothing is created or stored."""
+        cwd, plans = absolute(request.cwd, "cwd"), False
+        if request.session_id is None:
+            shown = await self._client.effective_settings(workspace=cwd, settings=self._settings)
+        else:
+            session = await self._client.resume(request.session_id)
+            info = await _detail_in(session, cwd)
+            session.configure(settings=within_limit(self._settings, info.max_permission_mode))
+            shown, plans = await session.effective_settings(), info.plan
+        return SessionOptions(
+            read_reply(shown, EffectiveSettings), plans, await self._models.soon(cwd)
+        ).state()
 
-    async def prompt(self, session_id: str, prompt: Sequence[object], **_: Any) -> schema.PromptResponse:
-        if session_id not in self._sessions:
-            raise RequestError(_NOT_FOUND, f"The session {session_id!r} has not been created or loaded.")
-        running = RunningPrompt(self._editor, *self._sessions[session_id])
-        self._prompts.append(running)
+    async def list_sessions(self, request: requests.ListSessions) -> Json:
+        cwd = request.cwd
+        workspace = None if cwd is None else os.path.realpath(absolute(cwd, "cwd"))
+        target = "/v1/sessions" + query(workspace=workspace, cursor=request.cursor)
+        page = read_reply(await self._client.call("GET", target), SessionPage)
+        listed = [
+            {
+                "sessionId": s.session_id,
+                "cwd": cwd or s.workspace,
+                "title": s.title,
+                "updatedAt": s.updated_at,
+            }
+            for s in page.sessions
+            if s.turns or s.title
+        ]
+        return {"sessions": listed} | ({"nextCursor": page.next} if page.next else {})
+
+    async def close_session(self, request: requests.AboutSession) -> None:
+        await self._close(self._opened(request.session_id).session.id)
+
+    async def delete_session(self, request: requests.AboutSession) -> None:
+        await self._close(request.session_id)
+        try:
+            await (await self._client.resume(request.session_id)).remove()
+        except HotbedError as error:
+            if error.type != "session_not_found":
+                raise
+
+    async def set_title(self, request: requests.SetTitle) -> Json:
+        info = await (await self._client.resume(request.session_id)).rename(request.title)
+        if opened := self._sessions.get(request.session_id):
+            await opened.announce_title()
+        return {"title": info["title"]}
+
+    async def set_mode(self, request: requests.SetMode) -> None:
+        await self._choose(request.session_id, "mode", request.mode_id)
+
+    async def set_config_option(self, request: requests.SetConfigOption) -> Json:
+        options = await self._choose(request.session_id, request.config_id, request.value)
+        return {"configOptions": options.config_options()}
+
+    async def prompt(self, request: requests.Prompt) -> Json:
+        opened = self._opened(request.session_id)
         self._hints.stop()
         try:
-            with _as_request_error():
-                return await running.run(*prompt_of(prompt))
+            return {"stopReason": await opened.prompt(*prompt_of(request.prompt))}
         finally:
-            self._prompts.remove(running)
-            self._hints.start(self._sessions[session_id][0])
+            if request.session_id in self._sessions:
+                self._hints.start(opened.session)
 
-    async def cancel(self, session_id: str, **_: Any) -> None:
-        """Last first, so that a queued prompt does not start as the one before it ends."""
-        for running in [each for each in reversed(self._prompts) if each.session_id == session_id]:
-            await running.cancel()
+    async def cancel(self, request: requests.AboutSession) -> None:
+        await self._opened(request.session_id).cancel()
 
     async def close(self) -> None:
-        """Editors open a session with every panel, whether or not anything is then said in it."""
-        self._hints.stop()
-        for session, _ in self._sessions.values():
-            with contextlib.suppress(HotbedError, OSError):
-                await session.remove_if_unused()
+        for session_id in list(self._sessions):
+            await self._close(session_id)
 
-    def _open(self, session: AsyncSession, workspace: str) -> None:
-        self._sessions[session.id] = session, workspace
+    async def _open(
+        self,
+        session: AsyncSession,
+        opening: Opening,
+        settings: Mapping[str, object],
+        buffers: BufferServer,
+        *,
+        replays: bool = False,
+    ) -> Json:
+        view = EditorView(self._editor, session.id, opening.cwd)
+        self._sessions[session.id] = opened = EditorSession(self._client, view, session, settings, buffers)
+        try:
+            if opening.prompts:
+                await self._set_prompts(session, opening.prompts)
+            await opened.open(opening.choices)
+            if replays:
+                await opened.replay()
+            if not session.created:
+                with contextlib.suppress(HotbedError):  # the prompt will say what is wrong
+                    await session.prewarm()
+            if opened.options.is_built_in:
+                opened.options.models = await self._models.soon(opening.cwd)
+        except BaseException:
+            await self._close(session.id)
+            raise
         self._hints.start(session)
-        task = asyncio.create_task(self._announce_skills(session.id, workspace))  # after the reply
-        self._announcing.add(task)
-        task.add_done_callback(self._announcing.discard)
+        opened.announce(self._models.listing(opening.cwd) if opened.options.is_built_in else None)
+        return opened.options.state()
 
-    async def _announce_skills(self, session_id: str, workspace: str) -> None:
-        """An editor offers them as slash commands, and may refuse one that it has not been told of."""
-        if skills := await asyncio.to_thread(skills_in, workspace, self._client.home):
-            commands = [
-                schema.AvailableCommand(name=name, description=skill.description)
-                for name, skill in skills.items()
-            ]
-            update = schema.AvailableCommandsUpdate(available_commands=commands)
-            with contextlib.suppress(ConnectionError):
-                await self._editor.session_update(session_id=session_id, update=update)
+    async def _set_prompts(self, session: AsyncSession, prompts: Mapping[str, object]) -> None:
+        """The rest of the session's agent stays, such as its limits on tools."""
+        agent = (await session.info())["agent"] or {}
+        if isinstance(agent, str):
+            raise HotbedError("bad_request", f"That session's system prompt is that of the agent {agent!r}.")
+        await self._client.call("PATCH", session_path(session.id), {"agent": {**agent, **prompts}})
 
-    def _options(self, mcp_servers: Sequence[object] | None) -> Options:
-        return {"settings": self._settings, "mcp_servers": servers_of(mcp_servers), "can_answer": True}
+    async def _close(self, session_id: str) -> None:
+        """Editors open a session with every panel, whether or not anything is then said in it."""
+        if opened := self._sessions.pop(session_id, None):
+            self._hints.stop(opened.session)
+            await opened.close()
+            with contextlib.suppress(HotbedError, OSError):
+                await opened.session.remove_if_unused()
+
+    async def _choose(self, session_id: str, option: str, value: object) -> SessionOptions:
+        opened = self._opened(session_id)
+        await opened.choose(option, value)
+        await opened.show_options()
+        self._hints.start(opened.session)  # the standby was primed for the earlier choice
+        return opened.options
+
+    def _settings_for(self, opening: Opening, buffers: BufferServer) -> dict[str, object]:
+        settings = dict(self._settings)
+        if opening.directories:
+            settings["additional_directories"] = opening.directories
+        if self._editor.reads_files:
+            settings["editor_id"] = buffers.id
+        return settings
+
+    def _opened(self, session_id: str) -> EditorSession:
+        if session_id not in self._sessions:
+            raise HotbedError(
+                "session_not_found", f"The session {session_id!r} has not been created or loaded."
+            )
+        return self._sessions[session_id]
+
+
+async def _detail_in(session: AsyncSession, cwd: str) -> SessionDetail:
+    info = read_reply(await session.info(), SessionDetail)
+    if os.path.realpath(cwd) != info.workspace:
+        raise HotbedError("bad_request", f"That session works in {info.workspace}, not in {cwd}.")
+    return info

@@ -15,13 +15,14 @@ class PromptHints:
 
     def __init__(self) -> None:
         self._hinting: asyncio.Task[None] | None = None
+        self._session: AsyncSession | None = None
 
     def start(self, session: AsyncSession) -> None:
         self.stop()
-        self._hinting = asyncio.create_task(_hint(session))
+        self._session, self._hinting = session, asyncio.create_task(_hint(session))
 
-    def stop(self) -> None:
-        if self._hinting:
+    def stop(self, only_for: AsyncSession | None = None) -> None:
+        if self._hinting and only_for in (None, self._session):
             self._hinting.cancel()
 
 

@@ -1,33 +1,68 @@
-"""What an editor sends, in Hotbed's terms: a prompt's blocks, and its MCP servers."""
+"""What an editor sends, in Hotbed's terms: a request to open a session, and a prompt's blocks."""
 
 import base64
+import os
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
-from acp import schema
-
+from hotbed.acp import requests
+from hotbed.acp.options import settings_for
 from hotbed.content.images import image_type
 from hotbed.content.text import quoted_file
 from hotbed.errors import HotbedError
 
 
-def prompt_of(blocks: Sequence[object]) -> tuple[str, list[bytes]]:
+class Opening(NamedTuple):
+    """What the requests that create, load and resume a session have in common."""
+
+    cwd: str
+    directories: list[str]
+    servers: dict[str, dict[str, object]]  # shaped like `mcpServers` in mcp.json
+    choices: dict[str, object]  # by the id of the config option
+    prompts: dict[str, str | None]  # fields of the session's agent; empty if the editor gives none
+
+    @classmethod
+    def of(cls, request: requests.NewSession) -> Self:
+        directories = [
+            absolute(path, "additionalDirectories") for path in request.additional_directories or ()
+        ]
+        if missing := [path for path in directories if not os.path.isdir(path)]:
+            raise HotbedError("bad_request", f"{missing[0]!r} in `additionalDirectories` is not a folder.")
+        choices: dict[str, object] = {each.config_id: each.value for each in request.config_options or ()}
+        settings_for(choices)  # refuses a bad one before anything is opened
+        servers = {server.name: _entry_for(server) for server in request.mcp_servers or ()}
+        return cls(
+            absolute(request.cwd, "cwd"), directories, servers, choices, _prompts_of(request.system_prompt)
+        )
+
+    @property
+    def roots(self) -> list[str]:
+        return [self.cwd, *self.directories]
+
+
+def absolute(path: str, field: str) -> str:
+    if not os.path.isabs(path) or "\0" in path:
+        raise HotbedError("bad_request", f"`{field}` takes only an absolute path, not {path!r}.")
+    return path
+
+
+def prompt_of(blocks: Sequence[requests.ContentBlock]) -> tuple[str, list[bytes]]:
     """The text and the images. A mention stays in its sentence, and an embedded file follows the text."""
     words, files, images = [], [], []
     for block in blocks:
         match block:
-            case schema.TextContentBlock():
+            case requests.TextBlock():
                 words.append(block.text)
-            case schema.ImageContentBlock():
+            case requests.ImageBlock():
                 images.append(_decoded(block.data))
-            case schema.ResourceContentBlock():
+            case requests.LinkBlock():
                 words.append(_place(block.uri))
-            case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as resource):
+            case requests.ResourceBlock(resource):
                 words.append(_place(resource.uri))
-                files.append(quoted_file(_place(resource.uri), resource.text))
-            case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as blob):
-                words.append(_place(blob.uri))
-                if image_type(content := _decoded(blob.blob)):
+                if resource.text is not None:
+                    files.append(quoted_file(_place(resource.uri), resource.text))
+                elif image_type(content := _decoded(resource.blob)):
                     images.append(content)
             case _:
                 raise HotbedError(
@@ -36,20 +71,23 @@ def prompt_of(blocks: Sequence[object]) -> tuple[str, list[bytes]]:
     return "\n\n".join([_joined(words), *files]), images
 
 
-def servers_of(servers: Sequence[object] | None) -> dict[str, dict[str, object]]:
-    """Shaped like `mcpServers` in mcp.json."""
-    entries: dict[str, dict[str, object]] = {}
-    for server in servers or ():
-        match server:
-            case schema.McpServerStdio():
-                env = {variable.name: variable.value for variable in server.env}
-                entries[server.name] = {"command": server.command, "args": server.args, "env": env}
-            case schema.HttpMcpServer() | schema.SseMcpServer():
-                headers = {header.name: header.value for header in server.headers}
-                entries[server.name] = {"type": server.type, "url": server.url, "headers": headers}
-            case _:
-                raise HotbedError("bad_request", "An MCP server must use stdio, HTTP or SSE.")
-    return entries
+def _prompts_of(given: requests.SystemPrompt | None) -> dict[str, str | None]:
+    if given is None:
+        return {}
+    text = "\n\n".join(block.text for block in given.content)
+    if not text.strip():
+        raise HotbedError("bad_request", "`systemPrompt` is empty.")
+    return (
+        {"append_prompt": text} if given.mode == "append" else {"system_prompt": text, "append_prompt": None}
+    )
+
+
+def _entry_for(server: requests.McpServer) -> dict[str, object]:
+    if server.type == "stdio":
+        env = {variable.name: variable.value for variable in server.env}
+        return {"command": server.command, "args": list(server.args), "env": env}
+    headers = {header.name: header.value for header in server.headers}
+    return {"type": server.type, "url": server.url, "headers": headers}
 
 
 def _joined(words: list[str]) -> str:

@@ -2,28 +2,30 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable
 
-from acp import Client, RequestError, schema
-
-from hotbed.acp.updates import EditorView
-from hotbed.client.session import AsyncSession
-from hotbed.client.turn import AsyncTurn, Decision
+from hotbed.acp.asking import accepts_plan, ask_about
+from hotbed.acp.updates import EditorView, usage_update
+from hotbed.client.turn import AsyncTurn
 from hotbed.errors import HotbedError
 from hotbed.ui import items
 from hotbed.ui.reducer import EventReducer
 
 
 class RunningPrompt:
-    def __init__(self, editor: Client, session: AsyncSession, workspace: str) -> None:
-        self.session_id = session.id
-        self._session, self._view = session, EditorView(editor, session.id, workspace)
+    def __init__(self, view: EditorView) -> None:
+        self.ended = asyncio.Event()
+        self.proposed_plan = False
+        self._view = view
         self._turn: AsyncTurn | None = None
         self._approvals: dict[str, asyncio.Task[None]] = {}
+        self._plan_request: asyncio.Task[bool] | None = None
         self._ending: items.TurnEnded | None = None
         self._cancelled = False
 
-    async def run(self, text: str, images: list[bytes]) -> schema.PromptResponse:
-        self._turn = turn = await self._session.send(text, images=images)
+    async def follow(self, starting: Awaitable[AsyncTurn]) -> str:
+        """Returns the stop reason. Raises HotbedError if the turn fails."""
+        self._turn = turn = await starting
         try:
             if self._cancelled:
                 await turn.cancel()
@@ -35,10 +37,22 @@ class RunningPrompt:
                 with contextlib.suppress(HotbedError, OSError):
                     await turn.cancel()
             turn.close()
-        return await self._response(turn)
+        await self._view.end_compaction("cancelled" if self._cancelled else "failed")
+        return await self._stop_reason(turn)
+
+    async def plan_verdict(self) -> bool | None:
+        """Whether the user accepts the plan. None if they cancel the prompt instead."""
+        self._plan_request = request = asyncio.create_task(accepts_plan(self._view))
+        try:
+            await asyncio.wait([request])
+        finally:
+            request.cancel()
+        return None if self._cancelled else request.result()
 
     async def cancel(self) -> None:
         self._cancelled = True
+        if self._plan_request:
+            self._plan_request.cancel()
         if self._turn:
             await self._turn.cancel()
 
@@ -53,24 +67,28 @@ class RunningPrompt:
                         self._approvals[item.request_id] = asyncio.create_task(self._ask(turn, item))
                     case items.ApprovalClosed():  # perhaps by another client
                         self._approvals[item.request_id].cancel()
+                    case items.PlanProposed():
+                        self.proposed_plan = True
                     case items.TurnEnded():
                         self._ending = item
+                        if item.context:
+                            await self._view.send(usage_update(item.context.tokens, item.context.window))
 
     async def _ask(self, turn: AsyncTurn, approval: items.ApprovalOpened) -> None:
-        decision = Decision(False)
-        with contextlib.suppress(RequestError, ValueError, ConnectionError):  # anything but a yes is a no
-            decision = await self._view.ask(approval)
+        decision = await ask_about(self._view, approval)
         with contextlib.suppress(HotbedError, OSError):
-            await turn.answer(approval.request_id, **decision._asdict())
+            try:
+                await turn.answer(approval.request_id, **decision._asdict())
+            except HotbedError:  # such as for an empty answer. The turn must not wait for ever
+                await turn.answer(approval.request_id, allow=False)
 
-    async def _response(self, turn: AsyncTurn) -> schema.PromptResponse:
+    async def _stop_reason(self, turn: AsyncTurn) -> str:
         match self._ending:
             case _ if self._cancelled:  # the protocol wants this after a cancel, however the turn then ended
-                return schema.PromptResponse(stop_reason="cancelled")
+                return "cancelled"
             case items.TurnEnded(status="refused"):
-                return schema.PromptResponse(stop_reason="refusal")
+                return "refusal"
             case items.TurnEnded(status="limit", limit=limit):
-                tokens = limit.endswith("_tokens")
-                return schema.PromptResponse(stop_reason="max_tokens" if tokens else "max_turn_requests")
-        status = (await turn.wait()).status  # raises if the turn failed
-        return schema.PromptResponse(stop_reason="cancelled" if status == "cancelled" else "end_turn")
+                return "max_tokens" if limit.endswith("_tokens") else "max_turn_requests"
+        status = (await turn.wait()).status
+        return "cancelled" if status == "cancelled" else "end_turn"

@@ -1,149 +1,165 @@
 """The reducer's items as the updates that an editor draws."""
 
 import os
+import re
 from collections.abc import Iterable
-from typing import Literal
 
-from acp import Client, schema
-
-from hotbed.client.turn import Decision
+from hotbed.acp.editor import Editor, Update
+from hotbed.protocol.events import CallDiff
 from hotbed.ui import items
 from hotbed.ui.items import Item, ShownCall
-from hotbed.ui.rules import all_in_words
 
-Update = (
-    schema.UserMessageChunk
-    | schema.AgentMessageChunk
-    | schema.AgentThoughtChunk
-    | schema.ToolCallStart
-    | schema.ToolCallProgress
-)
-_DECISIONS = {"allow": Decision(True), "allow_always": Decision(True, remember="project")}
-_KINDS: dict[str, Literal["read", "edit", "search", "execute", "think", "fetch"]] = {
+_KINDS = {
     "read": "read",
     "write": "edit",
     "edit": "edit",
     "grep": "search",
     "glob": "search",
     "bash": "execute",
+    "job": "execute",
     "task": "think",
+    "todo": "think",
     "web_fetch": "fetch",
+    # Another harness's calls are named by their kinds.
+    **{kind: kind for kind in ("delete", "move", "search", "execute", "think", "fetch")},
 }
+_ANSWER_IN_MARKDOWN = ("task", "ask_user")
+_BACKTICKS = re.compile("```+")
 
 
 class EditorView:
     """One session's conversation in the editor."""
 
-    def __init__(self, editor: Client, session_id: str, workspace: str) -> None:
-        self._editor, self._session_id, self._workspace = editor, session_id, workspace
+    def __init__(self, editor: Editor, session_id: str, workspace: str) -> None:
+        self.editor, self.session_id, self._workspace = editor, session_id, workspace
+        self._compaction_id = ""  # of the one under way
 
     async def show(self, shown: Iterable[Item]) -> None:
-        for item in shown:
-            if update := update_for(item, self._workspace):
-                await self._editor.session_update(session_id=self._session_id, update=update)
+        await self.send(*filter(None, map(self.update_for, shown)))
 
-    async def ask(self, approval: items.ApprovalOpened) -> Decision:
-        call = _call_start(approval.call, self._workspace)
-        described = schema.ToolCallUpdate(
-            tool_call_id=call.tool_call_id,
-            title=call.title,
-            kind=call.kind,
-            raw_input=call.raw_input,
-            locations=call.locations,
-            content=[*(call.content or ()), _content(approval.reason)],
-        )
-        reply = await self._editor.request_permission(
-            session_id=self._session_id, tool_call=described, options=_options(approval)
-        )
-        chosen = reply.outcome.option_id if isinstance(reply.outcome, schema.AllowedOutcome) else ""
-        return _DECISIONS.get(chosen, Decision(False))
+    async def send(self, *updates: Update) -> None:
+        await self.editor.send(self.session_id, updates)
 
-
-def _options(approval: items.ApprovalOpened) -> list[schema.PermissionOption]:
-    options = [schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once")]
-    if approval.rules:
-        name = f"Always allow in this project: {all_in_words(approval.rules)}"
-        options.append(schema.PermissionOption(option_id="allow_always", name=name, kind="allow_always"))
-    return [*options, schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once")]
-
-
-def update_for(item: Item, workspace: str) -> Update | None:
-    match item:
-        case items.AnswerText():
-            return _message(item.text)
-        case items.ThinkingText():
-            return schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=_text(item.text))
-        case items.UserText() if item.text:
-            return schema.UserMessageChunk(session_update="user_message_chunk", content=_text(item.text))
-        case items.UserImage():
-            image = schema.ImageContentBlock(type="image", data=item.data, mime_type=item.media_type)
-            return schema.UserMessageChunk(session_update="user_message_chunk", content=image)
-        case items.CallStarted():
-            return _call_start(item.call, workspace)
-        case items.CallEnded() if item.call.key:
-            diff = None if item.failed else _diff(item.call, workspace)
-            return _call_end(item.call, diff or _content(item.result), failed=item.failed)
-        case items.CallAbandoned():  # an editor would otherwise show it as running for ever
-            return _call_end(
-                item.call, _content("The turn ended before this call had a result."), failed=True
-            )
-        case items.Notice(minor=False):
-            return _message(f"\n\n{item.text}\n\n")
-        case items.TurnEnded(status="limit" | "refused"):  # a stop reason has no room for the cause
-            return _message(f"\n\n{item.message}\n\n")
-    return None
-
-
-def _call_start(call: ShownCall, workspace: str) -> schema.ToolCallStart:
-    update = schema.ToolCallStart(
-        session_update="tool_call",
-        tool_call_id=call.key,
-        title=call.title,
-        kind=_KINDS.get(call.tool_name, "other"),
-        status="in_progress",
-        raw_input=call.tool_args,
-    )
-    if path := _path(call, workspace):
-        update.locations = [schema.ToolCallLocation(path=path)]
-    if diff := _diff(call, workspace):
-        update.content = [diff]
-    return update
-
-
-def _call_end(
-    call: ShownCall, content: schema.ContentToolCallContent | schema.FileEditToolCallContent, *, failed: bool
-) -> Update:
-    return schema.ToolCallProgress(
-        session_update="tool_call_update",
-        tool_call_id=call.key,
-        status="failed" if failed else "completed",
-        content=[content],
-    )
-
-
-def _path(call: ShownCall, workspace: str) -> str:
-    match call.tool_args:
-        case {"path": str(given)} if call.tool_name in _KINDS and "\0" not in given:
-            return os.path.normpath(os.path.join(workspace, os.path.expanduser(given)))
-    return ""
-
-
-def _diff(call: ShownCall, workspace: str) -> schema.FileEditToolCallContent | None:
-    if not ((change := call.change) and (path := _path(call, workspace))):
+    def update_for(self, item: Item) -> Update | None:
+        match item:
+            case items.AnswerText():
+                return _chunk("agent_message_chunk", item.text)
+            case items.ThinkingText():
+                return _chunk("agent_thought_chunk", item.text)
+            case items.UserText() if item.text:
+                return _chunk("user_message_chunk", item.text)
+            case items.UserImage():
+                image = {"type": "image", "data": item.data, "mimeType": item.media_type}
+                return {"sessionUpdate": "user_message_chunk", "content": image}
+            case items.CallStarted():
+                return {"sessionUpdate": "tool_call", "status": "in_progress", **self.described(item.call)}
+            case items.CallOutput() if item.call.key:
+                return _call_update(item.call, "in_progress", [verbatim(item.text)])
+            case items.CallEnded() if item.call.key:
+                return self._call_end(item)
+            case items.CallAbandoned():  # an editor would otherwise show it as running for ever
+                ended = text_content("The turn ended before this call had a result.")
+                return _call_update(item.call, "failed", [ended])
+            case items.TodoList():
+                entries = [{"content": t.text, "status": t.status, "priority": "medium"} for t in item.todos]
+                return {"sessionUpdate": "plan", "entries": entries}
+            case items.Compacting() | items.ContextCompacted() if self.editor.shows_compactions:
+                return self._compaction("in_progress" if isinstance(item, items.Compacting) else "completed")
+            case items.Notice() if self.editor.shows_notices:
+                title = item.text.removeprefix("warning: ")
+                severity = "info" if title == item.text else "warning"
+                return {"sessionUpdate": "notice", "severity": severity, "title": title}
+            case items.Notice(minor=False):
+                return remark(item.text)
+            case items.HistoryMark():
+                return remark(f"({item.text})")
+            case items.TurnEnded(status="limit" | "refused"):  # a stop reason has no room for the cause
+                return remark(item.message)
         return None
-    diff = schema.FileEditToolCallContent(type="diff", path=path, new_text=change.new_text)
-    if change.old_text is not None:
-        diff.old_text = change.old_text
-    return diff
+
+    async def end_compaction(self, status: str) -> None:
+        """For one that has reported no result by the end of its turn."""
+        if self._compaction_id:
+            await self.send(self._compaction(status))
+
+    def described(self, call: ShownCall) -> Update:
+        described = {
+            "toolCallId": call.key,
+            "title": call.title,
+            "name": call.tool_name,
+            "kind": _KINDS.get(call.tool_name.lower(), "other"),
+            "rawInput": call.tool_args,
+        }
+        if path := self._path(call):
+            described["locations"] = [{"path": path}]
+            if diffs := _diffs(call, path):
+                described["content"] = diffs
+        return described
+
+    def _call_end(self, ended: items.CallEnded) -> Update:
+        call, path = ended.call, self._path(ended.call)
+        content = _diffs(call, path) if path and not ended.failed else []
+        if not content and ended.result:
+            content = [(text_content if call.tool_name in _ANSWER_IN_MARKDOWN else verbatim)(ended.result)]
+        update = _call_update(call, "failed" if ended.failed else "completed", content)
+        if path and call.diff and call.diff.hunks:
+            update["locations"] = [{"path": path, "line": call.diff.hunks[0].new_start}]
+        return update
+
+    def _compaction(self, status: str) -> Update:
+        its_id = self._compaction_id or os.urandom(8).hex()
+        self._compaction_id = its_id if status == "in_progress" else ""
+        return {"sessionUpdate": "compaction_update", "compactionId": its_id, "status": status}
+
+    def _path(self, call: ShownCall) -> str:
+        given = call.tool_args.get("path") if isinstance(call.tool_args, dict) else None
+        if isinstance(given, str) and call.tool_name in _KINDS and "\0" not in given:
+            return os.path.normpath(os.path.join(self._workspace, os.path.expanduser(given)))
+        return ""
 
 
-def _text(text: str) -> schema.TextContentBlock:
-    return schema.TextContentBlock(type="text", text=text)
+def usage_update(tokens: int, window: int) -> Update:
+    return {"sessionUpdate": "usage_update", "used": tokens, "size": window}
 
 
-def _message(text: str) -> Update:
-    return schema.AgentMessageChunk(session_update="agent_message_chunk", content=_text(text))
+def remark(text: str) -> Update:
+    """A paragraph of Hotbed's own in the agent's message."""
+    return _chunk("agent_message_chunk", f"\n\n{text}\n\n")
 
 
-def _content(text: str) -> schema.ContentToolCallContent:
-    return schema.ContentToolCallContent(type="content", content=_text(text))
+def text_content(markdown: str) -> Update:
+    return {"type": "content", "content": {"type": "text", "text": markdown}}
+
+
+def verbatim(text: str) -> Update:
+    """Editors draw text as Markdown, which would reflow a command's output and follow its image links."""
+    fence = "```"
+    if fence in text:
+        fence = max(_BACKTICKS.findall(text), key=len) + "`"
+    body = text.removesuffix("\n")
+    return text_content(f"{fence}\n{body}\n{fence}")
+
+
+def _chunk(kind: str, text: str) -> Update:
+    return {"sessionUpdate": kind, "content": {"type": "text", "text": text}}
+
+
+def _call_update(call: ShownCall, status: str, content: list[Update]) -> Update:
+    return {"sessionUpdate": "tool_call_update", "toolCallId": call.key, "status": status, "content": content}
+
+
+def _diffs(call: ShownCall, path: str) -> list[Update]:
+    """The tool's own hunks where they are whole, and otherwise what the call's arguments say."""
+    change = call.change
+    if call.diff and not (call.diff.omitted and change):
+        pairs = _sides(call.diff)
+    else:
+        pairs = [(change.old_text, change.new_text)] if change else []
+    return [{"type": "diff", "path": path, "oldText": old, "newText": new} for old, new in pairs]
+
+
+def _sides(diff: CallDiff) -> list[tuple[str | None, str]]:
+    def side(lines: Iterable[str], marks: str) -> str:
+        return "".join(f"{line[1:]}\n" for line in lines if line[:1] in marks)
+
+    return [(None if diff.created else side(hunk.lines, " -"), side(hunk.lines, " +")) for hunk in diff.hunks]

@@ -27,15 +27,22 @@ def chat(session_id: str | None, name: str | None, latest: bool, **settings: obj
 
 @click.command()
 @turn_options
-def acp(**settings: object) -> None:
+@click.option("--login", is_flag=True, help="Do what `hotbed login` does. An editor adds this.")
+def acp(login: bool, **settings: object) -> None:
     """Be an editor's agent. Speaks the Agent Client Protocol on stdin and stdout."""
+    if login:
+        from hotbed.client.blocking import Client
+        from hotbed.ui.login import log_in
+
+        log_in(Client())
+        return
     if not (_is_a_stream(0) and _is_a_stream(1)):
         raise click.UsageError(
             "An editor starts this command, with pipes for stdin and stdout and not files."
         )
     import uvloop
 
-    from hotbed.acp.agent import serve
+    from hotbed.acp.server import serve
 
     uvloop.run(serve(settings))
 

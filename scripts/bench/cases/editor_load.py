@@ -45,7 +45,7 @@ def load(rig: Rig) -> Iterator[Line]:
 def _hotbed(rig: Rig, messages: int) -> Callable[[], _Loaded]:
     daemon = rig.hotbed()
     histories.write_log(daemon, "history", map(msgspec.json.encode, histories.live_context(messages)))
-    command = [started(daemon).build.program, "acp"]
+    command = started(daemon).build.program, "acp"
     return lambda: _load(command, daemon.variables, "history", rig.workspace, messages)
 
 

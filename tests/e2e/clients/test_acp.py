@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import json
 
 import acp
@@ -8,46 +7,9 @@ from acp import schema
 
 from hotbed.scripted import Reply
 from tests.e2e.agent.user import put
+from tests.e2e.clients.editor import Editor, agent_for, words
 from tests.e2e.clients.rig import WRITE, held
 from tests.support.daemon import eventually
-from tests.support.manual import examples, with_scripts
-
-
-class Editor:
-    def __init__(self, *choices):
-        self.updates, self.asked, self.choices = [], [], list(choices)
-        self.heard = asyncio.Event()
-
-    async def session_update(self, update, **_):
-        self.updates.append(update)
-        self.heard.set()
-
-    async def request_permission(self, tool_call, options, **_):
-        self.asked.append(tool_call.tool_call_id)
-        kind = self.choices.pop(0)
-        chosen = next(option.option_id for option in options if option.kind == kind)
-        return schema.RequestPermissionResponse(
-            outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen)
-        )
-
-    def of(self, kind):
-        return [update for update in self.updates if update.session_update == kind]
-
-
-@contextlib.asynccontextmanager
-async def agent_for(editor, env):
-    """Started as the docs tell an editor to."""
-    entry = json.loads(*examples("editors.md", "json"))["agent_servers"]["Hotbed"]
-    async with acp.spawn_agent_process(editor, entry["command"], *entry["args"], env=with_scripts(env)) as (
-        agent,
-        _,
-    ):
-        assert (await agent.initialize(protocol_version=1)).protocol_version == 1
-        yield agent
-
-
-def words(text):
-    return [schema.TextContentBlock(type="text", text=text)]
 
 
 def test_a_prompt_streams_calls_asks_permission_and_is_replayed_on_load(daemon, model, workspace):
@@ -61,10 +23,10 @@ def test_a_prompt_streams_calls_asks_permission_and_is_replayed_on_load(daemon, 
             assert editor.asked == [call.tool_call_id for call in editor.of("tool_call")]
             assert [end.status for end in editor.of("tool_call_update")] == ["failed", "completed"]
             assert editor.of("tool_call_update")[1].content[0].path == str(workspace / "a.txt")
-            live, editor.updates = [update.session_update for update in editor.updates], []
+            live, editor.updates = editor.conversation, []
             await agent.load_session(cwd=cwd, session_id=session, mcp_servers=[])
-            assert [update.session_update for update in editor.updates] == ["user_message_chunk", *live]
-            assert editor.updates[-1].content.text == "Done."
+            assert editor.conversation == ["user_message_chunk", *live]
+            assert editor.of("agent_message_chunk")[-1].content.text == "Done."
             with pytest.raises(acp.RequestError, match="no-such"):
                 await agent.load_session(cwd=cwd, session_id="no-such", mcp_servers=[])
 
@@ -81,7 +43,7 @@ def test_a_cancel_a_limit_and_a_failure_each_end_the_prompt(daemon, model, works
         async with agent_for(editor := Editor(), daemon.env) as agent:
             session = (await agent.new_session(cwd=str(workspace), mcp_servers=[])).session_id
             prompt = asyncio.create_task(agent.prompt(session_id=session, prompt=words("go")))
-            await editor.heard.wait()
+            await editor.gets("agent_message_chunk")
             await agent.cancel(session_id=session)
             assert (await prompt).stop_reason == "cancelled"
             assert (await agent.prompt(session_id=session, prompt=words("go"))).stop_reason == "max_tokens"
@@ -110,7 +72,9 @@ def test_the_editors_mcp_servers_reach_the_daemon_with_the_session_and_each_turn
         "local": {"command": "true", "args": ["x"], "env": {"A": "b"}},
         "remote": {"type": "http", "url": model.url, "headers": {}},
     }
-    assert relay.sent.count(f'"mcp_servers": {json.dumps(expected)}'.encode()) == 2
+    requests = relay.sent.decode().split("POST /v1/sessions")[1:]
+    opening, turn = (next(r for r in requests if r.split(" ")[0].endswith(end)) for end in ("", "/turns"))
+    assert all(f'"mcp_servers": {json.dumps(expected)}' in request for request in (opening, turn))
 
 
 def test_an_editor_that_goes_away_leaves_no_turn_and_no_empty_session(daemon, model, workspace):
@@ -119,7 +83,7 @@ def test_an_editor_that_goes_away_leaves_no_turn_and_no_empty_session(daemon, mo
             await agent.new_session(cwd=str(workspace), mcp_servers=[])
             session = (await agent.new_session(cwd=str(workspace), mcp_servers=[])).session_id
             prompt = asyncio.create_task(agent.prompt(session_id=session, prompt=words("go")))
-            await editor.heard.wait()
+            await editor.gets("agent_message_chunk")
         await asyncio.gather(prompt, return_exceptions=True)
 
     model.say(held("a", "b"))
@@ -135,7 +99,7 @@ def test_a_cancel_ends_the_queued_prompts_too(daemon, model, workspace):
             prompts = [
                 asyncio.create_task(agent.prompt(session_id=session, prompt=words("go"))) for _ in "1234"
             ]
-            await editor.heard.wait()
+            await editor.gets("agent_message_chunk")
             waiting = lambda: len(daemon.call("GET", f"/v1/sessions/{session}")["active_turns"]) == 4  # noqa: E731
             await asyncio.to_thread(eventually, waiting)
             await agent.cancel(session_id=session)
@@ -153,9 +117,9 @@ def test_the_editors_standing_mode_does_not_widen_a_session_and_its_skills_are_o
         async with agent_for(editor := Editor(), daemon.env) as agent:
             await agent.load_session(cwd=str(workspace), session_id="narrow", mcp_servers=[])
             await agent.prompt(session_id="narrow", prompt=words("go"))
-            await asyncio.to_thread(eventually, lambda: editor.of("available_commands_update"))
+            offered = await editor.gets("available_commands_update")
         assert editor.asked == []
-        assert editor.of("available_commands_update")[0].available_commands[0].name == "ship"
+        assert {"compact", "ship"} <= {command.name for command in offered.available_commands}
 
     put(workspace / ".claude/skills/ship/SKILL.md", "Tag it.")
     daemon.cli("run", "--name", "narrow", "--permission-mode", "read-only", "hi")

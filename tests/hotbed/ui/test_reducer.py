@@ -1,4 +1,6 @@
-from hotbed.acp.updates import update_for
+from unittest.mock import Mock
+
+from hotbed.acp.updates import EditorView
 from hotbed.ui import items
 from hotbed.ui.history import HistoryReducer
 from hotbed.ui.printer import history_text
@@ -54,12 +56,13 @@ def test_calls_with_one_id_at_three_depths_each_get_their_own_result():
         {"call_id": "0", "tool_name": "bash", "tool_args": "not an object", "parent_call_id": "0"},
         {"call_id": "0", "tool_name": "read", "tool_args": {"path": "~\0"}, "parent_call_id": "0"},
     ]
-    ids = [update_for(last("tool_call", phase="started", **each), "/").tool_call_id for each in calls]
+    update_for = EditorView(Mock(), "session", "/").update_for
+    ids = [update_for(last("tool_call", phase="started", **each))["toolCallId"] for each in calls]
     assert len(set(ids)) == 4
     assert last("permission_request", request_id="r", reason="why", **calls[2]).call.key == ids[2]
     for index in (2, 3, 1, 0):
         end = last("tool_call", phase="completed", result="", error=False, **calls[index])
-        assert update_for(end, "/").tool_call_id == ids[index]
+        assert update_for(end)["toolCallId"] == ids[index]
     assert isinstance(last("run_completed", status="success", usage={}), items.TurnEnded)
 
 
