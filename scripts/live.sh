@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 
 python=${PYTHON:-.venv/bin/python}
 known="acpx zed ollama llama-server early-upload opencode harnesses ordinary-work"
+known="$known mcp-conformance mcp-everything mcp-playwright mcp-git"
 
 # With only loopback, where the system allows that, so that a server contacts nothing else.
 offline() {
@@ -35,6 +36,10 @@ run() {
         ;;
     acpx | zed)
         "$python" -m "tests.live.test_$1" && offline "$python" -m pytest -q -m live "tests/live/test_$1.py"
+        ;;
+    mcp-conformance | mcp-everything | mcp-playwright | mcp-git)
+        "$python" -m tests.live.mcp_servers "$1" &&
+            offline "$python" -m pytest -q -m live tests/live/test_mcp_*.py -k "$(echo "$1" | tr - _)"
         ;;
     ordinary-work) "$python" -m pytest -q -m live tests/live/test_ordinary_work.py ;;
     opencode) "$python" -m pytest -q -m live tests/live/test_opencode.py ;;

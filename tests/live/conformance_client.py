@@ -11,6 +11,7 @@ import urllib.request
 from pathlib import Path
 
 from hotbed import Client
+from tests.live.servers import free_port
 
 HOTBED = [sys.executable, "-P", "-m", "hotbed"]
 _browser = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -28,7 +29,7 @@ def oauth_for(scenario, given):
     if "idp_id_token" in given:
         names = {"tokenUrl": "idp_token_endpoint", "idToken": "idp_id_token", "clientId": "idp_client_id"}
         return client | {"identityProvider": {ours: given[theirs] for ours, theirs in names.items()}}
-    return client if given.get("client_id") else None
+    return None
 
 
 def log_in():
@@ -56,7 +57,12 @@ def needs_login():
 
 def main(url):
     given = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
-    if oauth := oauth_for(os.environ["MCP_CONFORMANCE_SCENARIO"], given):
+    if (scenario := os.environ["MCP_CONFORMANCE_SCENARIO"]) == "auth/pre-registration":
+        client = "--client-id", given["client_id"], "--client-secret", given["client_secret"]
+        subprocess.run(
+            [*HOTBED, "mcp", "add", "s", url, *client, "--callback-port", str(free_port())], check=True
+        )
+    elif oauth := oauth_for(scenario, given):
         entry = {"url": url, "oauth": oauth}
         Path(os.environ["HB_HOME"], "mcp.json").write_text(json.dumps({"mcpServers": {"s": entry}}))
     else:

@@ -61,7 +61,7 @@ def test_no_scenario_of_the_suite_is_left_out():
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_the_scenario_passes(daemon, scenario):
     (daemon.home / "mcp.json").unlink(missing_ok=True)
-    client = f"{sys.executable} {Path(__file__).with_name('conformance_client.py')}"
+    client = f"PYTHONPATH={Path(__file__).parents[2]} {sys.executable} -m tests.live.conformance_client"
     command = [*installed("mcp-conformance"), "client", "--command", client, "--scenario", scenario]
     options = {"env": daemon.env, "cwd": daemon.workspace, "text": True, "stderr": subprocess.STDOUT}
     run = subprocess.run([*command, "--timeout", "120000"], stdout=subprocess.PIPE, **options)
