@@ -48,13 +48,16 @@ def log_in(
         raise HotbedError("bad_request", "Without a terminal, name the provider: `hotbed login PROVIDER`.")
     name = name or _choose_provider(client)
     provider = provider_named(name, config.providers)
-    if name == _COMPATIBLE and not (asks or url or _exported(provider.base_url_env)):
-        name = "openai-responses"  # OpenAI's own
+    model = model.removeprefix(f"{name}/") if name == _COMPATIBLE else model
     given = {variable: value for variable in account_variables(provider) if (value := _exported(variable))}
     given |= _address(name, provider, url, saved, asks)
     given |= _key(provider, asks, key_on_stdin)
-    if name == _COMPATIBLE and asks and provider.base_url_env not in given:
-        name = "openai-responses"
+    if _lacks_key(provider, given):
+        raise HotbedError(
+            "bad_request", f"{name} needs a key. Paste it, export {provider.api_key_env}, or use --key-stdin."
+        )
+    if name == _COMPATIBLE and provider.base_url_env not in given:
+        name = "openai-responses"  # for OpenAI's own models
 
     if check:
         offer = _checked(client, name, provider, given, asks)
@@ -130,6 +133,14 @@ def _key(provider: Provider, asks: bool, on_stdin: bool) -> dict[str, str]:
     return {variable: _one_line(key, "key").removeprefix(f"{variable}=")} if key.strip() else exported
 
 
+def _lacks_key(provider: Provider, given: Mapping[str, str]) -> bool:
+    """At an address of the user's own, only the server can tell."""
+    vendor = vendor_of(provider)
+    may_do_without = vendor.is_local or vendor.cloud or provider.api_key or provider.base_url_env in given
+    names = key_variables(provider)
+    return bool(names) and not (may_do_without or given.keys() & names or _exported(vendor.shared_key_env))
+
+
 def _ask_for_key(question: str) -> str:
     return str(click.prompt(question, "", hide_input=True, show_default=False, err=True))
 
@@ -154,8 +165,10 @@ def _checked(
             question, variable = _CLOUD_QUESTIONS[cloud]
             given[variable] = _one_line(click.prompt(question, err=True), question)
         else:
-            hint = "" if asks or given.keys() & key_variables(provider) else " `--key-stdin` reads a key."
-            raise HotbedError("auth_failed", f"{status.detail} Nothing was saved.{hint}")
+            hint = {"refused": "`--key-stdin` reads a key.", "unreachable": "`--no-check` saves anyway."}
+            raise HotbedError(
+                "auth_failed", f"{status.detail} Nothing was saved. {hint.get(status.state, '')}".strip()
+            )
 
 
 def _choose_model(name: str, offer: UsableModels, asks: bool) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from hotbed.settings.addresses import is_private
 from hotbed.settings.prices import FREE, Rates
 from hotbed.settings.profile import Endpoint
-from hotbed.settings.vendors import LONGEST_REPLY
+from hotbed.settings.vendors import LONGEST_REPLY, VENDORS
 from supervisor.model_servers.cache import ServerInfo
 from supervisor.model_servers.facts import NO_FACTS, ModelFacts
 from supervisor.model_servers.ollama import OllamaModel
@@ -79,6 +79,12 @@ def _output_limit(wanted: Wanted, facts: ModelFacts) -> int:
 def is_nearby(endpoint: Endpoint) -> bool:
     """That alone does not make it free: it may be a gateway to a provider."""
     return is_private(urlsplit(endpoint.base_url).hostname or "") and not endpoint.proxy
+
+
+def runs_at_home(server: Endpoint, model: str) -> bool:
+    """As far as the names tell. Those of the models that Ollama passes on to its cloud end in that word."""
+    is_local = server.provider in VENDORS and VENDORS[server.provider].is_local
+    return is_local and is_nearby(server) and not model.endswith("cloud")
 
 
 def _setting_or(wanted: Wanted, servers: Window) -> Window:

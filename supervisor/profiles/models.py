@@ -5,13 +5,13 @@ from msgspec import Struct, structs
 from hotbed.settings import providers
 from hotbed.settings.addresses import server_of
 from hotbed.settings.declared import TurnSettings
-from hotbed.settings.prices import Rate
+from hotbed.settings.prices import FREE, Rate
 from hotbed.settings.profile import Endpoint, Profile
 from supervisor.model_servers import ollama
 from supervisor.model_servers.cache import ServerCache, worth_asking
 from supervisor.model_servers.cloud_tokens import TokenRequest
 from supervisor.model_servers.facts import ModelFacts
-from supervisor.model_servers.windows import Served, Wanted, Window, serve
+from supervisor.model_servers.windows import Served, Wanted, Window, runs_at_home, serve
 from supervisor.profiles.usable_models import CallersProviders
 
 _ROLES = ("model", "fast_model", "fallback_model")
@@ -74,6 +74,7 @@ def _wanted(
     elif table.context_window:
         window = Window(table.context_window, f"set in [providers.{endpoint.provider}]")
     length = known.env.get("OLLAMA_CONTEXT_LENGTH", "").strip().strip("\"'")
+    is_free = not endpoint.is_ollama and runs_at_home(endpoint, endpoint.model)  # Ollama says so itself
     return Wanted(
         endpoint,
         worth_asking(endpoint),
@@ -81,7 +82,7 @@ def _wanted(
         window_is_a_cap=role != "model" and settings.context_window > 0,
         ollama_context_length=int(length) if length.isdecimal() and len(length) < 10 else 0,
         output_is_set=bool(settings.max_output_tokens or table.max_output_tokens),
-        rates=(Rate(table.prices),) if table.prices else (),
+        rates=(Rate(table.prices),) if table.prices else FREE if is_free else (),
         facts=facts,
     )
 

@@ -25,7 +25,7 @@ from supervisor.model_servers.facts import NO_FACTS, ModelFacts
 from supervisor.model_servers.hosted import TIMEOUT_S, Listed
 from supervisor.model_servers.listing import KeyRefused, fetch_models
 from supervisor.model_servers.sources import ModelSources, is_listed_in_background
-from supervisor.model_servers.windows import is_nearby
+from supervisor.model_servers.windows import is_nearby, runs_at_home
 
 # Most servers list these beside their chat models, and say nothing that tells them apart.
 _NOT_FOR_CHAT = (
@@ -99,11 +99,13 @@ class CallersProviders:
             passed_over += (f"{provider}/{each}" for each in names)
         if not (passed_over or providers.model_from_keys(self.env, self.config.providers)):
             raise HotbedError("no_model", f"No provider has the model {name!r}. {providers.NO_MODEL}")
-        nearest = ", ".join(difflib.get_close_matches(name[:100], passed_over, cutoff=0.2)) or "none"
+        by_name = {label.partition("/")[2]: label for label in passed_over}
+        nearest = [by_name[each] for each in difflib.get_close_matches(name[:100], by_name, cutoff=0.4)]
         raise HotbedError(
             "bad_setting",
-            f"No model of {', '.join(self._set_up())} is called {name!r}. Nearest: {nearest}. "
-            "Give it as PROVIDER/NAME, or see `hotbed models`.",
+            f"No model of {', '.join(self._set_up())} is called {name!r}. "
+            + (f"Nearest: {_some(nearest)}. " if nearest else "")
+            + "`hotbed models` lists them, and `hotbed login` adds a provider. PROVIDER/NAME is taken as it is.",
         )
 
     async def listing(self, default: str, only: str | None, detect: bool, check: bool) -> UsableModels:
@@ -218,10 +220,9 @@ class CallersProviders:
         listed, models = self._models_in(provider, offer, catalogue), []
         if default.startswith(f"{provider}/") and offer.state != "unreachable":
             listed.setdefault(default.partition("/")[2], NO_FACTS)
-        is_free = provider in VENDORS and VENDORS[provider].is_local and is_nearby(server)
         for name, said in sorted(listed.items()):
             facts, table = said.over(catalogue.facts(server, name)), self._known[provider].table_for(name)
-            rates = FREE if is_free and not name.endswith("cloud") else facts.rates
+            rates = FREE if runs_at_home(server, name) else facts.rates
             models.append(
                 UsableModel(
                     f"{provider}/{name}",
