@@ -12,13 +12,16 @@ from hotbed.processes.programs import build_id
 from hotbed.settings.home import Home
 from hotbed.settings.keys import read_keys
 from supervisor.lifecycle.sockets import split_address
+from supervisor.lifecycle.tls import Certificate
 from supervisor.profiles.files import startup_settings
 from supervisor.store.migrations import readable_version
 
 
 def _check(home: Home) -> None:
-    if listen := startup_settings(home)[0].listen:
-        split_address(listen)
+    settings = startup_settings(home)[0]
+    if settings.listen:
+        split_address(settings.listen)
+    Certificate(settings).load()
     read_keys(home)
     address = f"file:{urllib.parse.quote(os.fsencode(home.database))}?mode=ro"
     # One that cannot be opened, as on a full disk, is no worse for the next daemon than for this one.

@@ -1,10 +1,9 @@
 """Opens a sandbox with the mechanism that this system has."""
 
-import os
 import sys
-import tempfile
 
 from hotbed.sandbox.linux import LinuxSandbox
+from hotbed.sandbox.private_temp import make_folder
 from hotbed.sandbox.rules import Access
 from hotbed.sandbox.sandbox import Sandbox, StartProcess
 from hotbed.sandbox.seatbelt import SeatbeltSandbox
@@ -16,7 +15,7 @@ async def open_sandbox(spec: SandboxSpec, start: StartProcess) -> Sandbox:
     try:
         prepare_folders(spec)
         rules = rules_for(spec)
-        temp_folder = "" if spec.temp else os.path.realpath(tempfile.mkdtemp(prefix="hotbed-"))
+        temp_folder = "" if spec.temp else make_folder()
         if temp_folder:
             rules.entries[temp_folder] = Access.UNPROTECTED
         sandbox = (SeatbeltSandbox if sys.platform == "darwin" else LinuxSandbox)(spec, rules, temp_folder)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import os
 import socket
 import ssl
@@ -55,8 +56,16 @@ class Acceptor:
         listener.listen(_BACKLOG)
         self._resume()
 
+    def would_accept(self, connection: socket.socket) -> bool:
+        """For one that the last daemon accepted, which may have listened elsewhere, or without TLS."""
+        if connection.family != self._listener.family or self._tls is not None:
+            return False
+        if connection.family == socket.AF_UNIX:
+            return True
+        (host, port), (own_host, own_port) = connection.getsockname()[:2], self._listener.getsockname()[:2]
+        return port == own_port and (host == own_host or ipaddress.ip_address(own_host).is_unspecified)
+
     def adopt(self, connection: socket.socket) -> None:
-        """One that the last daemon accepted."""
         self._start(self._serve(connection))
 
     async def stop(self) -> None:

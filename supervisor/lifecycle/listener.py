@@ -55,7 +55,10 @@ class Listener:
             for listener in self._sockets.open()
         ]
         for connection in take_sockets(Role.CONNECTION):
-            self._acceptors[0].adopt(connection)
+            if taker := next((each for each in self._acceptors if each.would_accept(connection)), None):
+                taker.adopt(connection)
+            else:
+                connection.close()
         for host, port, *_ in (sock.getsockname() for sock in self._sockets.tcp):
             log.info("listening", host=host, port=port)
         self._notifier.begin(lambda: self._daemon.pool.warm, process_limit_problem)

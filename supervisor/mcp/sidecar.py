@@ -19,7 +19,7 @@ from hotbed.processes.reaper import describe_exit
 from hotbed.processes.unix_socket import at_short_path
 from hotbed.protocol import sidecar
 from hotbed.protocol.channel import Channel
-from hotbed.protocol.frames import Log, Ready, Reaped, Spawned
+from hotbed.protocol.frames import EXIT_OTHER_BUILD, Log, Ready, Reaped, Spawned
 from hotbed.protocol.pending import PendingRequests
 from hotbed.protocol.status import SidecarStatus
 from hotbed.settings.home import Home
@@ -104,9 +104,7 @@ class Sidecar:
             self._channel.flush()
             self._channel.close()  # which asks it to stop its servers
             await self._process.stop(0, after_s=_CLOSING_S if self.ready else 0)
-        if self._listener is not None:
-            self._listener.close()
-            self._unlink()
+        self._stop_listening()
 
     def _keep(self, source: Source) -> None:
         """However large it is, since a turn needs it."""
@@ -145,6 +143,12 @@ class Sidecar:
                 return
             listener.listen(4096)
             self._listener = listener
+
+    def _stop_listening(self) -> None:
+        if self._listener is not None:
+            self._listener.close()
+            self._listener = None
+            self._unlink()
 
     def _unlink(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -199,6 +203,8 @@ class Sidecar:
             False,
             sidecar.HealthReport([], {}),
         )
+        if exited.result() == EXIT_OTHER_BUILD:  # a call that waited for it would hold up the restart
+            self._stop_listening()
         how = describe_exit(exited.result())
         self._tasks.answer_all(sidecar.TaskResult(0, error=f"the sidecar {how}; see `hotbed logs`"))
         if not self._closed:

@@ -24,6 +24,7 @@ class Children:
         self.reaper = Reaper()
         self.registry = registry
         self.sweeper = Sweeper(registry, self.reaper)
+        os.environ[LINEAGE] = registry.lineage  # for the sandboxes that the supervisor opens itself
         self._env = env | {LINEAGE: registry.lineage}
         self.output = StrayOutput()
         # Resolves to whether a daemon of the child's build takes over.

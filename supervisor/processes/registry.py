@@ -14,6 +14,7 @@ import psutil
 import structlog
 
 from hotbed.processes.groups import LINEAGE, kill_trees
+from hotbed.sandbox.private_temp import remove_abandoned
 
 log = structlog.get_logger()
 Owner = Hashable  # whatever a process must not outlive: the daemon, a runner, the sidecar
@@ -76,12 +77,16 @@ class ProcessRegistry:
         for process in leftovers:
             log.warning("leftover_process_ended", pid=process.pid)
         kill_trees(leftovers)
+        for name in () if copied else names:
+            if name.startswith(_LINEAGE_PREFIX):
+                remove_abandoned(name, daemon_is_gone=True)
         for name in names:
             os.unlink(os.path.join(self._folder, name))
         for name in self._own_names:
             self._note(name)
 
     def close(self) -> None:
+        remove_abandoned(self.lineage, daemon_is_gone=True)
         for name in self._own_names:
             self._erase(name)
 

@@ -11,6 +11,7 @@ import structlog
 from hotbed.backoff import Backoff
 from hotbed.processes.groups import off_loop
 from hotbed.processes.reaper import Reaper
+from hotbed.sandbox.private_temp import remove_abandoned
 from supervisor.processes.registry import Owner, ProcessRegistry, Registration
 
 log = structlog.get_logger()
@@ -51,6 +52,8 @@ class Sweeper:
             try:
                 adopted = await self._adopted() if orphans else []
                 await off_loop(functools.partial(self._registry.end, entries, adopted))
+                if orphans:
+                    await off_loop(functools.partial(remove_abandoned, self._registry.lineage))
                 self._backoff.succeeded()
             except (OSError, psutil.Error) as error:  # such as being out of descriptors
                 log.warning("sweep_failed", error=str(error))

@@ -51,6 +51,9 @@ class EarlierCaller:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(self._expected_until):
                     await self._returned.wait()
+        # Whoever follows a turn offers their variables, though it may have been sent with none.
+        if self._brought and request.env is None:
+            self._brought.env = None
         for brought in (self._brought, answering):
             if brought is None or not (brought.env or brought.mcp_servers):
                 continue
