@@ -1,90 +1,129 @@
-"""How a tool call looks: its heading, its change or output, and the request to approve it."""
+"""How a tool call looks while it is written, while it runs and once it has ended."""
 
-import difflib
-import json
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.text import Text
 
-from hotbed.ui.asking import numbered
-from hotbed.ui.items import ApprovalOpened, CallEnded, ShownCall
-from hotbed.ui.rules import offer
-from hotbed.ui.terminal import inert
+from hotbed.protocol.events import Todo
+from hotbed.ui.chat import diffs
+from hotbed.ui.chat.blocks import Block, Hanging, cut_line, plain_text, under
+from hotbed.ui.chat.folding import fold_mark, folded, output_block
+from hotbed.ui.items import CallEnded, CallWriting, ShownCall
+from hotbed.ui.terminal import counted, one_line
 
-_DIFF_LINES, _OUTPUT_LINES = 40, 4
-_FAILURE_LINES = 12  # room for what an interrupted command had printed, beside the note that ends it
-_DIFF_STYLES = {"+": "green", "-": "red"}
-
-
-def heading(call: ShownCall, mark: str, style: str, suffix: str = "") -> Text:
-    name, _, subject = call.title.partition(" ")
-    parts = [(f"{call.indent}{mark} ", style), (name, "bold"), (suffix, "dim"), (f" {subject}", "")]
-    return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
-
-
-def finished(end: CallEnded, *, with_change: bool = True) -> RenderableType:
-    call = end.call
-    if end.failed:
-        return _under(heading(call, "✗", "red"), _output(end.result, "red", _FAILURE_LINES, wrap=True))
-    title = heading(call, "✓", "green")
-    if change := _change(call):
-        return _under(title, _shortened(change, _DIFF_LINES) if with_change else [])
-    if call.tool_name == "read":
-        return title
-    return _under(title, _output(end.result, "dim", _OUTPUT_LINES, wrap=False))
+LIVE_LINES = 6
+_DIFF_LINES, _NEW_FILE_LINES, _SUB_CALLS = 40, 10, 5
+_TODO_STYLES = {
+    "completed": ("✓", "green", "dim"),
+    "in_progress": ("▸", "cyan", "bold"),
+    "pending": ("○", "dim", ""),
+}
 
 
-def approval(request: ApprovalOpened) -> RenderableType:
-    """Nothing is left out of what a person is asked to approve."""
-    if question := request.question:
-        choices = [Text(inert(line)) for line in numbered(question.choices)]
-        return _under(Text.assemble(("? ", "yellow"), (inert(question.text), "bold")), choices)
-    shown, given = _change(request.call), request.call.tool_args
-    arguments = {
-        name: value
-        for name, value in (given if isinstance(given, dict) else {"arguments": given}).items()
-        if not shown or name not in ("old_text", "new_text", "content")
-    }
-    listed = [
-        Text.assemble(
-            (inert(f"{name}: "), "dim"), inert(value if isinstance(value, str) else json.dumps(value))
-        )
-        for name, value in arguments.items()
-    ]
-    title = Text.assemble(("? ", "yellow"), (inert(request.call.tool_name), "bold"))
-    remembering = [Text(inert(offer(request.rules)), "dim")] if request.rules else []
-    return _under(title, [*listed, *shown, Text(inert(request.reason), "yellow"), *remembering])
+@dataclass
+class CallState:
+    call: ShownCall
+    began: float = field(default_factory=time.monotonic)
+    output: str = ""  # its end, while it runs
+    asked: bool = False  # its change has been shown in a request for approval
+    end: CallEnded | None = None
+    sub_calls: list["CallState"] = field(default_factory=list)  # those of the sub-agent that it started
 
 
-def _change(call: ShownCall) -> list[Text]:
-    if (change := call.change) is None:
-        return []
-    if change.old_text is None:
-        lines = [f"+{line}" for line in _lines(change.new_text)]
-    else:
-        lines = list(difflib.unified_diff(_lines(change.old_text), _lines(change.new_text), lineterm=""))[3:]
-    return [Text("⋮" if line[0] == "@" else line, _DIFF_STYLES.get(line[0], "dim")) for line in lines]
+def heading(title: str, mark: str, style: str, suffix: Text | str = "") -> Text:
+    """The suffix goes before a subject that is so long that it might be cut off."""
+    name, _, subject = title.partition(" ")
+    after = suffix if isinstance(suffix, Text) else Text(suffix, "dim")
+    rest = (after, f" {subject}") if len(subject) > 40 else (f" {subject}".rstrip(), after)
+    return Text.assemble((f"{mark} ", style), (name, "bold"), *rest, no_wrap=True, overflow="ellipsis")
 
 
-def _output(result: str, style: str, limit: int, *, wrap: bool) -> list[Text]:
-    lines = [
-        Text(line[:500], style, no_wrap=not wrap, overflow="fold" if wrap else "ellipsis")
-        for line in _lines(result.strip())
-    ]
-    return _shortened(lines, limit)
+def last_lines(text: str) -> list[Text]:
+    return [cut_line(line, "dim") for line in text.rstrip().rsplit("\n", LIVE_LINES)[-LIVE_LINES:] if text]
 
 
-def _lines(text: str) -> list[str]:
-    return inert(text).splitlines()
+def being_written(writing: CallWriting, spinner: str) -> RenderableType:
+    title, size = one_line(f"{writing.tool_name} {writing.path}"), counted(writing.lines, "line")
+    return under(heading(title, spinner, "cyan", f" {size}"), last_lines(writing.text))
 
 
-def _shortened(lines: list[Text], limit: int) -> list[Text]:
-    if len(lines) <= limit + 1:
-        return lines
-    half = limit // 2
-    return [*lines[:half], Text(f"… {len(lines) - limit} more lines", "dim"), *lines[-half:]]
+def running(state: CallState, spinner: str) -> RenderableType:
+    lasted = time.monotonic() - state.began
+    title = heading(state.call.title, spinner, "cyan", f" {lasted:.0f} s" if lasted >= 1 else "")
+    recent = [each for each in state.sub_calls[:-_SUB_CALLS] if not each.end] + state.sub_calls[-_SUB_CALLS:]
+    below = [_ended_heading(each) if each.end else running(each, spinner) for each in recent]
+    return under(title, [*below, *last_lines(state.output)])
 
 
-def _under(title: Text, lines: list[Text]) -> RenderableType:
-    return Group(title, Padding(Group(*lines), (0, 0, 0, 2))) if lines else title
+def is_one_line(state: CallState) -> bool:
+    end = state.end
+    return bool(end and not end.failed and not state.sub_calls and end.call.tool_name == "read")
+
+
+def finished(state: CallState) -> Block:
+    title, end = _ended_heading(state), state.end
+    if state.sub_calls:
+        return _with_sub_calls(state)
+    if end is None or is_one_line(state):
+        return Block(title)
+    if not end.failed and (end.call.diff or end.call.change):
+        return Block(title) if state.asked else _with_change(title, end.call)
+    command = end.call.tool_args.get("command") if isinstance(end.call.tool_args, dict) else None
+    return output_block(title, end.result, failed=end.failed, command=str(command or ""))
+
+
+def change_lines(call: ShownCall) -> Iterator[RenderableType]:
+    if call.diff:
+        yield from diffs.diff_lines(call.diff.hunks)
+        if call.diff.omitted:
+            yield plain_text(f"{counted(call.diff.omitted, 'more line')} of the change are too long to show")
+    elif change := call.change:
+        yield from diffs.diff_lines(diffs.hunks_of_change(change), numbered=change.old_text is None)
+
+
+def todo_list(todos: list[Todo]) -> RenderableType:
+    lines = []
+    for todo in todos:
+        mark, mark_style, style = _TODO_STYLES[todo.status]
+        lines.append(Hanging(Text.assemble((f"{mark} ", mark_style)), plain_text(todo.text, style)))
+    done = sum(todo.status == "completed" for todo in todos)
+    return under(heading("To-do", "•", "cyan", f" {done} of {len(todos)} done"), lines)
+
+
+def _ended_heading(state: CallState) -> Text:
+    if state.end is None:
+        return heading(state.call.title, "✗", "dim", " no result")
+    call = state.end.call
+    if state.end.failed:
+        return heading(call.title, "✗", "red")
+    return heading(
+        call.title, "✓", "green", diffs.counts(call.diff.added, call.diff.removed) if call.diff else ""
+    )
+
+
+def _with_change(title: Text, call: ShownCall) -> Block:
+    is_new = call.diff.created if call.diff else call.tool_name == "write"
+    limit, lines = _NEW_FILE_LINES if is_new else _DIFF_LINES, change_lines(call)
+    shown, left_out = list(itertools.islice(lines, limit)), list(lines)
+    if len(left_out) <= 1:
+        return Block(under(title, shown + left_out))
+    return Block(under(title, [*shown, fold_mark(len(left_out))]), lambda: under(title, shown + left_out))
+
+
+def _with_sub_calls(state: CallState) -> Block:
+    title, result = _ended_heading(state), state.end.result.strip() if state.end else ""
+    earlier = len(state.sub_calls) - _SUB_CALLS
+    lines = [Text(f"… {counted(earlier, 'earlier call')} (Ctrl-O)", "dim italic")] if earlier > 0 else []
+    lines += map(_ended_heading, state.sub_calls[-_SUB_CALLS:])
+    lines += folded(result.splitlines(), head=3, tail=0)
+
+    def expanded() -> RenderableType:
+        blocks = map(finished, state.sub_calls)
+        whole = Group(*(block.expanded() if block.expanded else block.content for block in blocks))
+        return under(title, [whole, plain_text(result, "")])
+
+    return Block(under(title, lines), expanded)

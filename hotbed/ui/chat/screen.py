@@ -1,168 +1,240 @@
-"""The terminal. What is finished goes into its own scrollback; below that, a few lines are drawn again."""
+"""The terminal. What is finished goes into its own scrollback, and only the rows below that are drawn again.
 
+prompt_toolkit draws the editor and the footer. The running turn's rows lie just above them and are drawn here,
+so that a key's echo costs the same however much is streaming.
+"""
+
+import asyncio
+import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable
-from typing import Protocol
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable
 
 from prompt_toolkit import Application
-from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.completion import WordCompleter
-from prompt_toolkit.document import Document
-from prompt_toolkit.filters import Condition, is_searching
-from prompt_toolkit.formatted_text import ANSI
-from prompt_toolkit.history import FileHistory
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
-from prompt_toolkit.layout import (
-    BufferControl,
-    ConditionalContainer,
-    FormattedTextControl,
-    HSplit,
-    Layout,
-    Window,
-)
+from prompt_toolkit.application import in_terminal
+from prompt_toolkit.data_structures import Size
+from prompt_toolkit.key_binding import KeyBindingsBase
+from prompt_toolkit.layout import Layout
+from prompt_toolkit.layout.screen import Screen as Cells
+from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
-from prompt_toolkit.widgets import SearchToolbar
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
-from rich.theme import Theme
 
-from hotbed.content.text import well_formed
-from hotbed.ui.terminal import BELL, inert
+from hotbed.ui.chat.blocks import Block, Row, RowRenderer, plain_text, shared_start
+from hotbed.ui.terminal import BELL
 
-_FRAME_S, _SPIN_S = 0.03, 0.1
-_THEME = Theme({"markdown.code": "cyan"})  # rich's has a black background, whatever the terminal's is
+_FRAME_S, _SPIN_S = 0.04, 0.1
+_RENDER_S = 0.008  # of finished blocks in one frame, so that a long history holds up no key
+_ESCAPE_S = 0.05  # for the rest of a key's escape sequence
+_EXPANDABLE = 50
+_SAVE_CURSOR, _RESTORE_CURSOR = "\x1b7", "\x1b8"
+_BEGIN_UPDATE, _END_UPDATE = "\x1b[?2026h", "\x1b[?2026l"  # the terminal shows all between them at once
 
 
-class ScreenContent(Protocol):
-    """What the screen shows, and where its keys go."""
+class _Output(Vt100_Output):
+    """Sends a frame in one write, so that the editor does not flicker."""
 
-    def live_lines(self, height: int) -> Iterable[RenderableType]: ...
-    def hint(self, draft: str) -> str: ...
-    def is_answer(self, text: str) -> bool: ...
-    def on_typing(self) -> None: ...
-    def on_enter(self, text: str) -> None: ...
-    def on_interrupt(self) -> bool: ...
+    in_frame = False
+
+    def flush(self) -> None:
+        if not self.in_frame:
+            super().flush()
 
 
 class Screen:
-    def __init__(self, content: ScreenContent, history_file: str, words: Iterable[str]) -> None:
-        self._content = content
-        self._finished: list[RenderableType] = []
-        self._live_lines = self._restored = ""
-        self._spinning = False
-        self._console = Console(force_terminal=True, theme=_THEME)
-        self._buffer = Buffer(
-            history=FileHistory(history_file),
-            completer=WordCompleter(list(words), sentence=True),
-            on_text_changed=lambda buffer: content.on_typing() if buffer.text else None,
+    def __init__(self, live_blocks: Callable[[int], Iterable[Block]]) -> None:
+        """`live_blocks` is given the height that there is room for."""
+        self.is_suspended = False
+        self._live_blocks = live_blocks
+        self._renderer = RowRenderer()
+        self._finished: deque[Block] = deque()
+        self._folded: deque[Callable[[], RenderableType]] = deque(maxlen=_EXPANDABLE)
+        self._drawn: list[Row] = []  # the live rows that are on the screen
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_due, self._last_frame_at = True, 0.0
+        self._editor_cells: Cells | None = None
+        self._output = _Output(
+            sys.stdout,
+            _size,
+            term=os.environ.get("TERM"),
+            default_color_depth=ColorDepth.from_env(),
+            enable_cpr=False,  # nothing is pinned to the bottom, so the cursor's row is of no use
         )
-        self._output = Vt100_Output.from_pty(sys.stdout, term=os.environ.get("TERM"), enable_bell=False)
-        self._output.enable_cpr = False  # nothing is pinned to the bottom, so the cursor's row is of no use
+        self._size = _size()
         self._app: Application[None] = Application(
-            self._layout(),
-            key_bindings=self._keys(),
             output=self._output,
             erase_when_done=True,
-            min_redraw_interval=_FRAME_S,
-            before_render=self._draw,
+            max_render_postpone_time=None,
+            include_default_pygments_style=False,
+            before_render=self._before_render,
+            after_render=self._after_render,
         )
+        self._app.ttimeoutlen = _ESCAPE_S
 
-    async def run(self) -> None:
-        await self._app.run_async()
+    async def run(self, layout: Layout, keys: KeyBindingsBase) -> None:
+        self._app.layout, self._app.key_bindings = layout, keys
+        try:
+            await self._app.run_async()
+        finally:
+            self._erase_live_rows()
 
     def exit(self) -> None:
         if self._app.is_running and not self._app.is_done:
             self._app.exit()
 
-    def show(self, item: RenderableType) -> None:
-        self._finished.append(item)
+    def show(self, item: Block | RenderableType) -> None:
+        block = item if isinstance(item, Block) else Block(item)
+        self._finished.append(block)
+        if block.expanded:
+            self._folded.append(block.expanded)
         self.refresh()
 
-    def restore_input(self, text: str) -> None:
-        """Put unsent text in the editor: after any that came back before it, and ahead of the draft."""
-        earlier = self._restored if self._buffer.text.startswith(self._restored) else ""
-        draft = self._buffer.text.removeprefix(earlier).removeprefix("\n")
-        self._restored = "\n".join(filter(None, (earlier, text)))
-        self._buffer.document = Document("\n".join(filter(None, (self._restored, draft))))
+    def expand(self) -> None:
+        """Show the latest folded block whole. Scrollback cannot be changed, so it comes anew."""
+        self.show(self._folded.pop()() if self._folded else plain_text("Nothing is folded."))
+
+    def clear(self) -> None:
+        """The window, and not the scrollback."""
+        self._drawn, self._is_due = [], True
+        self._app.renderer.clear()
+        self._app.invalidate()
 
     def ring(self) -> None:
         self._output.write_raw(BELL)
         self._output.flush()
 
     def refresh(self) -> None:
+        """Draw a frame: at once, unless there has just been one."""
+        self._draw_in(self._last_frame_at + _FRAME_S - time.monotonic())
+
+    def refresh_editor(self) -> None:
         self._app.invalidate()
 
     def flush(self) -> None:
-        finished, self._finished = self._finished, []
-        self._output.write_raw("".join(f"{self._ansi(item)}\n\n" for item in finished))
+        """For what is shown after `run` has returned."""
+        while self._finished:
+            self._write(self._renderer.rows(self._finished.popleft(), _size().columns))
         self._output.flush()
 
-    def _draw(self, app: Application[None]) -> None:
-        height = max(1, self._output.get_size().rows - 6)
-        lines = "\n".join(map(self._ansi, self._content.live_lines(height))).splitlines()
-        self._live_lines = "\n".join([*lines[-height:], ""]) if lines else ""
-        if self._finished:
-            app.renderer.erase()
-            self._output.enable_autowrap()
+    @contextlib.asynccontextmanager
+    async def suspended(self) -> AsyncIterator[None]:
+        """Lends the terminal to another program."""
+        async with in_terminal():
+            self._erase_live_rows()
             self.flush()
-        if lines and app.loop and not self._spinning:
-            self._spinning = True
-            app.loop.call_later(_SPIN_S, self._spin)
+            self.is_suspended = True
+            try:
+                yield
+            finally:
+                self.is_suspended, self._is_due = False, True
 
-    def _spin(self) -> None:
-        self._spinning = False
-        self.refresh()
+    def _draw_in(self, delay_s: float) -> None:
+        loop = asyncio.get_running_loop()
+        when = loop.time() + delay_s
+        if self._timer:
+            if self._timer.when() <= when:
+                return
+            self._timer.cancel()
+        self._timer = loop.call_at(when, self._on_timer)
 
-    def _ansi(self, item: RenderableType) -> str:
-        """Without the padding, which would wrap in a narrower window."""
-        options = self._console.options.update_width(max(10, self._output.get_size().columns))
-        rows = self._console.render_lines(item, options, pad=False)
-        with self._console.capture() as captured:
-            for row in rows:
-                line = Text.assemble(*((inert(part.text), part.style or "") for part in row))
-                line.rstrip()
-                self._console.print(line, soft_wrap=True)
-        return captured.get().strip("\n")
+    def _on_timer(self) -> None:
+        self._timer, self._is_due = None, True
+        self._app.invalidate()
 
-    def _layout(self) -> Layout:
-        def line(text: Callable[[], ANSI | str], style: str = "") -> Window:
-            return Window(FormattedTextControl(text), dont_extend_height=True, style=style)
+    def _before_render(self, app: Application[None]) -> None:
+        size = _size()
+        room = size.rows - app.layout.container.preferred_height(size.columns, size.rows).preferred
+        if self._is_due or size != self._size or len(self._drawn) > room:
+            self._output.in_frame = True
+            self._output.write_raw(_BEGIN_UPDATE)
+            if size != self._size:
+                self._erase_after_resize(size)
+            self._draw_frame(max(0, room))
 
-        search = SearchToolbar()
-        entry = Window(
-            BufferControl(self._buffer, search_buffer_control=search.control, preview_search=True),
-            get_line_prefix=lambda row, wrapped: [("bold ansicyan", "  " if row or wrapped else "> ")],
-            wrap_lines=True,
-            dont_extend_height=True,
-        )
-        above = ConditionalContainer(
-            line(lambda: ANSI(self._live_lines)), Condition(lambda: bool(self._live_lines))
-        )
-        hint = line(lambda: inert(self._content.hint(self._buffer.text)), "ansibrightblack")
-        return Layout(HSplit([above, entry, search, hint]), entry)
+    def _after_render(self, app: Application[None]) -> None:
+        self._editor_cells = app.renderer.last_rendered_screen
+        if self._output.in_frame:
+            self._output.in_frame = False
+            self._output.write_raw(_END_UPDATE)
+            self._output.flush()
 
-    def _keys(self) -> KeyBindings:
-        keys, buffer, content = KeyBindings(), self._buffer, self._content
+    def _draw_frame(self, room: int) -> None:
+        columns = self._size.columns
+        blocks = list(self._live_blocks(max(1, room - 2)))  # first, since it may finish some
+        finished = self._take_finished()
+        live = [] if self._finished else [row for b in blocks for row in self._renderer.rows(b, columns)]
+        live += self._renderer.rows(Block(Text("─" * columns, "dim")), columns)
+        live = live[-room:] if room else []
+        cells = self._app.renderer.last_rendered_screen
+        if (
+            cells
+            and not finished
+            and len(live) == len(self._drawn)
+            and cells.height <= self._size.rows - len(live)
+        ):
+            self._rewrite_in_place(live, cells.get_cursor_position(self._app.layout.current_window).y)
+        else:
+            self._rewrite(finished, live)
+        self._drawn, self._is_due, self._last_frame_at = live, False, time.monotonic()
+        if blocks or self._finished:
+            self._draw_in(0 if self._finished else _SPIN_S)
 
-        @keys.add("enter", filter=~is_searching)
-        def enter(_: KeyPressEvent) -> None:
-            if text := well_formed(buffer.text).strip():
-                buffer.text, self._restored = text, ""
-                buffer.reset(append_to_history=not content.is_answer(text))
-                content.on_enter(text)
+    def _rewrite_in_place(self, live: list[Row], cursor_row: int) -> None:
+        """The cursor goes back to where it was, even if the window has been resized and has not yet said so."""
+        self._output.disable_autowrap()
+        for index, (old, new) in enumerate(zip(self._drawn, live, strict=True)):
+            if old != new:
+                self._output.write_raw(_SAVE_CURSOR)
+                self._output.cursor_up(cursor_row + len(live) - index)
+                self._output.write_raw(f"\r\x1b[0m\x1b[K{new.ansi}{_RESTORE_CURSOR}")
 
-        @keys.add("escape", "enter")
-        @keys.add("c-j")
-        def new_line(_: KeyPressEvent) -> None:
-            buffer.insert_text("\n")
+    def _rewrite(self, finished: list[Row], live: list[Row]) -> None:
+        kept = shared_start(self._drawn, finished + live)
+        self._app.renderer.erase()
+        self._output.cursor_up(len(self._drawn) - kept)
+        self._output.erase_down()
+        self._write(finished[kept:])
+        self._output.disable_autowrap()  # the count of rows holds even if the terminal draws an emoji wider
+        self._write(live[max(0, kept - len(finished)) :])
 
-        @keys.add("c-c", filter=~is_searching)
-        @keys.add("<sigint>")
-        def interrupt(_: KeyPressEvent) -> None:
-            if not content.on_interrupt():
-                buffer.reset()
+    def _take_finished(self) -> list[Row]:
+        rows: list[Row] = []
+        deadline = time.monotonic() + _RENDER_S
+        while self._finished and time.monotonic() < deadline:
+            rows += self._renderer.rows(self._finished.popleft(), self._size.columns)
+        return rows
 
-        keys.add("c-d", filter=Condition(lambda: not buffer.text))(lambda _: self.exit())
-        keys.add("c-z")(lambda event: event.app.suspend_to_background())
-        return keys
+    def _write(self, rows: list[Row]) -> None:
+        self._output.write_raw("".join(f"{row.ansi}\r\n" for row in rows))
+
+    def _erase_after_resize(self, size: Size) -> None:
+        """A terminal rewraps the rows that have become too wide for it, so there are more to erase."""
+        self._app.renderer.erase()
+        widths, extra = [row.width for row in self._drawn], len(self._drawn)
+        if cells := self._editor_cells:
+            cursor = cells.get_cursor_position(self._app.layout.current_window)
+            widths += [_width_of_row(cells, y) for y in range(cursor.y)] + [cursor.x + 1]
+        extra += sum(max(0, width - 1) // size.columns for width in widths)
+        self._output.cursor_up(extra)
+        self._drawn, self._size = [], size
+
+    def _erase_live_rows(self) -> None:
+        self._output.cursor_up(len(self._drawn))
+        self._output.erase_down()
+        self._output.flush()
+        self._drawn = []
+
+
+def _width_of_row(cells: Cells, y: int) -> int:
+    return max((x + cell.width for x, cell in cells.data_buffer[y].items() if cell.char != " "), default=0)
+
+
+def _size() -> Size:
+    try:
+        columns, rows = os.get_terminal_size(sys.stdout.fileno())
+    except OSError:  # the terminal has been closed
+        columns = rows = 0
+    return Size(rows or 24, columns or 80)

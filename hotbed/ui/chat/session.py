@@ -1,222 +1,184 @@
-"""The chat's session, and the commands that act on it."""
+"""The session that the chat is in: entering and leaving it, its settings, and sending it prompts."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+import os
+from collections.abc import Callable
 
-from rich.console import RenderableType
-from rich.table import Table
+from rich.text import Text
 
 from hotbed.client.client import AsyncClient
 from hotbed.client.replies import read_reply
-from hotbed.client.session import AsyncSession, settings_within
+from hotbed.client.session import AsyncSession
 from hotbed.errors import HotbedError
-from hotbed.instructions.skills import Skill, skills_in
-from hotbed.protocol.replies import SessionDetail, SessionSummary
-from hotbed.settings.declared import MODES
-from hotbed.ui.chat import checkpoints, jobs
+from hotbed.protocol.effective_settings import EffectiveSettings
+from hotbed.protocol.replies import SessionDetail
+from hotbed.ui import items
+from hotbed.ui.chat.blocks import plain_text
+from hotbed.ui.chat.editor import Editor
+from hotbed.ui.chat.footer import Status, context_tokens
+from hotbed.ui.chat.prompts import attachments, prompt_block
+from hotbed.ui.chat.screen import Screen
+from hotbed.ui.chat.shell import Shell
 from hotbed.ui.chat.turns import FollowedTurns
-from hotbed.ui.chat.view import history_block, plain_text, user_text
+from hotbed.ui.chat.view import TurnView
+from hotbed.ui.chat.watch import Request, Watch
 from hotbed.ui.history import HistoryReducer
-from hotbed.ui.terminal import one_line
+from hotbed.ui.terminal import inert
 
-_RECALLED_RECORDS, _LISTED_SESSIONS = 20, 10
-_KEYS = {
-    "Enter": "Send. During a turn, steer it",
-    "Alt-Enter": "A new line; Ctrl-J too",
-    "Up, Ctrl-R": "Earlier input",
-    "Ctrl-C": "Cancel the turn and take back unsent text, or clear the input",
-    "Ctrl-D": "Leave. A running turn goes on",
-}
+NO_MODEL = ("no_model", "no_key")
+_RECALLED_RECORDS = 60
 
 
 class ChatSession:
+    """What a slash command works with. Its methods are called one at a time, through `request`."""
+
     def __init__(
         self,
         client: AsyncClient,
         session: AsyncSession,
         settings: dict[str, object],
-        turns: FollowedTurns,
-        show: Callable[[RenderableType], None],
+        screen: Screen,
+        editor: Editor,
+        request: Callable[[Request], None],
     ) -> None:
-        self.session = session
-        self._client, self._turns, self._show = client, turns, show
-        self._chosen = dict(settings)  # by flags and commands
-        self._settings = dict(settings)  # the same, as far as they apply to this session
-        self._listed: list[str] = []
+        self.client, self.session, self.screen, self.editor = client, session, screen, editor
+        self.chosen = dict(settings)  # by flags and commands
+        self.settings = dict(settings)  # the same, as far as they apply to this session
+        self.workspace = ""
+        self.used_modes: list[str] = []  # those that turns ran in or that were named, the latest last
+        self.status = Status()
+        self.turns = FollowedTurns(screen.show, screen.refresh, editor.restore, self.status)
+        self.shell = Shell(screen.show)
+        self.watch = Watch(
+            client, self.turns, self.status, screen.refresh_editor, request, self.read_settings
+        )
 
     @property
-    def model(self) -> str:
-        return str(self._settings.get("model") or self._turns.model)
+    def folder(self) -> str:
+        """Where `@` looks and `!` runs. A remote daemon's workspace is not on this machine."""
+        return os.getcwd() if self.client.url else self.workspace
 
-    async def say(self, text: str) -> None:
-        sending = self.session.steer if self._turns.holds_session else self.session.send
-        self._turns.add(await sending(text))
+    def tell(self, text: str) -> None:
+        self.screen.show(plain_text(text))
 
-    async def enter(self) -> None:
+    async def detail(self) -> SessionDetail:
+        return read_reply(await self.session.info(), SessionDetail)
+
+    async def enter(self, *, recall: bool = True) -> None:
         """Show the end of the conversation so far, and attach to the turns that are under way."""
-        info = await _detail(self.session)
-        self._show(plain_text(f"Session {self.session.id} in {info.workspace}"))
+        self.workspace = (await self.detail()).workspace
+        await self.watch.start(self.session, self.workspace)  # first, so that no turn falls between the two
+        info = await self.detail()
         active = [turn.input_id for turn in info.active_turns if not turn.aside]
-        if info.turns:
-            history = HistoryReducer(replayed=frozenset(active))
-            async for record in self.session.history(last=_RECALLED_RECORDS):
-                for block in filter(None, map(history_block, history.reduce(record))):
-                    self._show(block)
+        self.status.tokens, self.status.has_plan, self.used_modes = None, False, []
+        if recall:
+            self.screen.show(_welcome(self.session.id, self.workspace))
+        if recall and info.turns:
+            await self._recall(frozenset(active), is_planning=info.plan)
         for input_id in active:
-            self._turns.add(await self.session.attach(input_id))
+            self.turns.add(await self.session.attach(input_id))
 
-    async def store_choices(self) -> None:
-        """So that the session resumes with the chat's model, and with no wider a mode."""
-        if mode := self._settings.get("permission_mode"):
-            await self.session.keep(max_permission_mode=str(mode))
-        model = await self.session.prewarm()  # it tells of a missing model at once
-        self._turns.model = model or ""
-        if model and (self.session.created or self._settings.get("model")):
-            await self.session.keep(model=model)
+    async def switch(
+        self, session: AsyncSession, settings: dict[str, object], *, recall: bool = True
+    ) -> None:
+        await self.leave()
+        self.session, self.settings = session, dict(settings)
+        session.configure(settings=self.settings, can_answer=True)
+        await self.enter(recall=recall)
+        await self.store_choices()
 
-    async def start_skill(self, command: str, text: str) -> None:
-        if command.removeprefix("/") not in await self._skills():
-            raise HotbedError("bad_request", f"There is no command or skill {command}. /help lists them.")
-        self._show(user_text(text))
-        await self.say(text)
-
-    async def detach(self) -> None:
-        running = self._turns.holds_session
-        await self._turns.detach()
+    async def leave(self) -> None:
+        running = self.turns.holds_session
+        self.watch.stop()
+        await self.turns.detach()
         with contextlib.suppress(HotbedError, OSError):
             await self.session.remove_if_unused()
         if running:
-            self._show(plain_text(f"The turn goes on. To attach: hotbed chat --session {self.session.id}"))
+            self.tell(f"The turn goes on. To attach: hotbed chat --session {self.session.id}")
 
-    async def btw(self, question: str) -> None:
-        if not question:
-            raise HotbedError("bad_request", "Give a question: /btw QUESTION")
-        self._turns.add_aside(await self.session.send(question, aside=True), one_line(question))
+    async def read_settings(self) -> None:
+        """For the footer, as the next turn would get them."""
+        status, info = self.status, await self.detail()
+        effective = read_reply(await self.session.effective_settings(), EffectiveSettings)
+        status.model = "no model" if effective.problem else effective.model or effective.harness
+        status.mode, status.thinking = effective.permission_mode, effective.thinking
+        status.window = effective.context_window or status.window
+        status.is_planning, self.workspace = info.plan, info.workspace
+        status.has_plan &= info.plan
+        self.used_modes = self.used_modes or [status.mode]
 
-    async def compact(self, _: str) -> None:
-        self._turns.add(await self.session.compact(), "compacting", if_silent="Nothing to compact.")
-
-    async def choose_model(self, label: str) -> None:
-        if label:
-            self.session.configure(settings=self._settings | {"model": label})
-            try:
-                await self.session.prewarm()  # it refuses an unknown provider, or one with no key
-            except HotbedError:
-                self.session.configure(settings=self._settings)
+    async def change(self, **settings: str) -> None:
+        """From the next turn. If the daemon refuses them, as it does an unknown provider, nothing changes."""
+        self.session.configure(settings=self.settings | settings)
+        try:
+            await self.session.prewarm()
+        except HotbedError as error:
+            if "model" in settings or error.type not in NO_MODEL:
+                self.session.configure(settings=self.settings)
                 raise
-            self._settings["model"] = self._chosen["model"] = label
-            await self.store_choices()
-        self._show(plain_text(f"The model is {self.model or 'the default one'}."))
+        self.settings.update(settings)
+        self.chosen.update(settings)
+        await self.read_settings()
 
-    async def choose_mode(self, mode: str) -> None:
-        if mode not in MODES:
-            raise HotbedError("bad_request", f"Give one of these modes: {', '.join(MODES)}.")
-        self._settings["permission_mode"] = self._chosen["permission_mode"] = mode
-        self.session.configure(settings=self._settings)
-        limit = read_reply(
-            await self.session.keep(max_permission_mode=mode), SessionSummary
-        ).max_permission_mode
-        later = "" if limit == mode else f" The session will resume in {limit} mode."
-        self._show(plain_text(f"The permission mode is {mode} from the next turn.{later}"))
+    async def store_choices(self) -> None:
+        """So that the session resumes with the chat's model, and with no wider a mode."""
+        if mode := self.settings.get("permission_mode"):
+            await self.session.keep(max_permission_mode=str(mode))
+        await self.read_settings()
+        model = await self.session.prewarm()  # it tells of a missing model at once
+        if model and (self.session.created or self.settings.get("model")):
+            await self.session.keep(model=model)
 
-    async def new(self, _: str) -> None:
-        workspace = (await _detail(self.session)).workspace
-        await self._switch(
-            await self._client.session(workspace=workspace, settings=self._chosen), self._chosen
-        )
+    async def note_mode_used(self) -> None:
+        """The mode key passes through modes that nobody means to keep, so one counts only once it is used."""
+        if self.used_modes[-1:] != [self.status.mode] and self.status.mode:
+            self.used_modes.append(self.status.mode)
+            await self.session.keep(max_permission_mode=self.status.mode)
 
-    async def fork(self, _: str) -> None:
-        original, copy = self.session.id, await self.session.fork()
-        await self._switch(copy, self._settings, recall=False)
-        self._show(plain_text(f"Session {copy.id}, forked from {original}"))
+    async def say(self, text: str, typed: str = "") -> None:
+        """`typed` is the text with its pastes still folded. It is put back in the editor if it is not sent."""
+        typed, outputs = typed or text, list[str]()
 
-    async def resume(self, choice: str) -> None:
-        if choice:
-            numbered = {str(number): session_id for number, session_id in enumerate(self._listed, 1)}
-            session = await self._client.resume(numbered.get(choice, choice))
-            if session.id != self.session.id:
-                settings = await settings_within(session, self._chosen)
-                if (await _detail(session)).model:
-                    settings.pop("model", None)
-                await self._switch(session, settings)
-            return
-        recent = [read_reply(row, SessionSummary) for row in await self._client.sessions(workspace=".")]
-        others = [row for row in recent if row.turns and row.session_id != self.session.id]
-        others = others[:_LISTED_SESSIONS]
-        self._listed = [row.session_id for row in others]
-        rows = {f"/resume {number}": one_line(row.title, 70) for number, row in enumerate(others, 1)}
-        self._show(_table(rows) if rows else plain_text("This folder has no other session."))
+        def take_back() -> None:
+            self.editor.restore(typed)
+            self.shell.outputs[:0] = outputs
 
-    async def diff(self, choice: str) -> None:
-        self._show(await checkpoints.diff(self.session, choice))
+        if not self.turns.holds_session:
+            await self.shell.wait()
+        try:
+            attached = attachments(typed, self.folder)
+            outputs, self.shell.outputs = self.shell.outputs, []
+            prompt = "\n\n".join([text, *attached.texts, *outputs])
+            self.status.has_plan = False
+            self.screen.show(prompt_block(prompt, attached.remarks))
+            sending = self.session.steer if self.turns.holds_session else self.session.send
+            self.turns.add(await sending(prompt, images=attached.images), if_unsent=take_back)
+        except (HotbedError, OSError):
+            take_back()
+            raise
+        await self.note_mode_used()
 
-    async def undo(self, argument: str) -> None:
-        self._show(await checkpoints.undo(self.session, argument))
-
-    async def redo(self, _: str) -> None:
-        self._show(await checkpoints.redo(self.session))
-
-    async def rewind(self, argument: str) -> None:
-        self._show(await checkpoints.rewind(self.session, argument))
-
-    async def ps(self, argument: str) -> None:
-        self._show(plain_text(await jobs.ps(self.session, argument)))
-
-    async def help(self, _: str) -> None:
-        commands = {f"{name} {command.argument}": command.summary for name, command in COMMANDS.items()}
-        skills = {
-            f"/{name}": one_line(skill.description, 70) for name, skill in (await self._skills()).items()
-        }
-        self._show(_table(commands | skills | _KEYS))
-
-    async def _skills(self) -> dict[str, Skill]:
-        workspace = (await _detail(self.session)).workspace
-        return await asyncio.to_thread(skills_in, workspace, self._client.home)
-
-    async def _switch(
-        self, session: AsyncSession, settings: dict[str, object], *, recall: bool = True
-    ) -> None:
-        await self.detach()
-        self.session, self._settings = session, dict(settings)
-        session.configure(settings=self._settings, can_answer=True)
-        if recall:
-            await self.enter()
-            await self.store_choices()
+    async def _recall(self, replayed: frozenset[str], *, is_planning: bool) -> None:
+        records = [record async for record in self.session.history(last=_RECALLED_RECORDS)]
+        self.status.tokens = context_tokens(records)
+        is_answered = bool(records) and records[-1]["type"] == "assistant" and not replayed
+        self.status.has_plan = is_planning and is_answered
+        if len(records) == _RECALLED_RECORDS:
+            self.tell(f"For what came before: hotbed sessions show {self.session.id}")
+        while records and records[0]["type"] == "result":  # its call is among those that are left out
+            del records[0]
+        history, view = HistoryReducer(replayed), TurnView(self.screen.show, self.status)
+        for record in records:
+            for item in history.reduce(record):
+                view.draw(item)
+                view.draw(items.AnswerBreak())
+            await asyncio.sleep(0)
+        for item in history.finish():
+            view.draw(item)
 
 
-async def _detail(session: AsyncSession) -> SessionDetail:
-    return read_reply(await session.info(), SessionDetail)
-
-
-def _table(rows: dict[str, str]) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    for name, meaning in rows.items():
-        table.add_row(plain_text(name, "cyan"), plain_text(meaning, ""))
-    return table
-
-
-class SlashCommand(NamedTuple):
-    argument: str
-    summary: str
-    run: Callable[[ChatSession, str], Awaitable[None]] | None  # None exits the chat
-
-
-COMMANDS = {
-    "/btw": SlashCommand("QUESTION", "Ask on the side, outside the history", ChatSession.btw),
-    "/compact": SlashCommand("", "Shorten the context now", ChatSession.compact),
-    "/diff": SlashCommand("[N]", "Show what the latest turn did to files", ChatSession.diff),
-    "/undo": SlashCommand("", "Take back the latest turn and its changes", ChatSession.undo),
-    "/redo": SlashCommand("", "Put back what was taken back", ChatSession.redo),
-    "/rewind": SlashCommand("[N]", "List the prompts, or go back to before one", ChatSession.rewind),
-    "/ps": SlashCommand("[logs|stop JOB]", "List background jobs, or show or stop one", ChatSession.ps),
-    "/model": SlashCommand("[NAME]", "Show or change the model", ChatSession.choose_model),
-    "/mode": SlashCommand("MODE", "Change the permission mode", ChatSession.choose_mode),
-    "/new": SlashCommand("", "Start a new session", ChatSession.new),
-    "/fork": SlashCommand("", "Go on in a copy of this session", ChatSession.fork),
-    "/resume": SlashCommand("[ID]", "List this folder's sessions, or go to one", ChatSession.resume),
-    "/help": SlashCommand("", "Show commands and keys", ChatSession.help),
-    "/quit": SlashCommand("", "Leave", None),
-}
+def _welcome(session_id: str, workspace: str) -> Text:
+    home = os.path.expanduser("~")
+    folder = f"~{workspace.removeprefix(home)}" if f"{workspace}/".startswith(f"{home}/") else workspace
+    return Text.assemble(("Hotbed", "bold cyan"), (inert(f"  Session {session_id} in {folder}"), "dim"))

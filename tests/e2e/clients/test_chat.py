@@ -10,7 +10,7 @@ READY = "Ctrl-D leaves"
 
 def test_a_paste_is_one_prompt_and_markdown_streams_with_escapes_shown(terminal, model):
     model.say(reply := held("**List<T>** \x1b]0;x\x07", " end"))
-    chat = terminal("chat", columns=40).sees(READY).type("\x1b[200~one\ntwo\x1b[201~\r")
+    chat = terminal("chat", columns=60).sees(READY).type("\x1b[200~one\ntwo\x1b[201~\r")
     chat.sees(r"List<T> \x1b]0;x")
     reply.hold.set()
     chat.sees("first token").sees("(hotbed").sees(" out").type("\x1b[A\r").sees("first token", 2)
@@ -21,7 +21,7 @@ def test_a_paste_is_one_prompt_and_markdown_streams_with_escapes_shown(terminal,
 def test_a_turn_can_be_approved_steered_asked_about_and_cancelled(terminal, model, workspace):
     model.say(WRITE, WRITE, first := held("First", "."), "On the side.", held("Second", "."))
     chat = terminal("chat", "--permission-mode", "ask").sees(READY).type("go\r")
-    chat.sees("Allow?").sees("+new line").sees("from now on").type("session\r").sees("First")
+    chat.sees("Allow?").sees("+ new line").sees("from now on").type("session\r").sees("First")
     assert (workspace / "a.txt").exists()
     chat.type("turn left\r/btw why\r").sees("On the side.")
     first.hold.set()
@@ -54,10 +54,11 @@ def test_commands_change_the_model_and_the_session(terminal, model, daemon):
 def test_a_turn_is_shown_undone_redone_and_rewound(terminal, model, workspace):
     model.say(WRITE, "Written.")
     chat = terminal("chat").sees(READY).type("write it\r").sees("first token")
-    chat.type("/diff\r").sees("+++ b/a.txt").type("/undo\r").sees("Took back: write it").sees("Restored")
+    chat.type("/diff\r").sees("added a.txt +1").type("/undo\r").sees("Took back: write it").sees("Restored")
     assert not (workspace / "a.txt").exists()
     chat.type("/redo\r").sees("Put back: write it").type("/rewind 2\r").sees("There is no prompt 2")
-    chat.type("/rewind 1 conversation\r").sees("No file was restored").type("/rewind\r").sees("has no turn")
+    chat.type("/rewind\r").sees("▸ 1. write it").type("\r").sees("Take back what").type("only conv\r")
+    chat.sees("No file was restored").type("/rewind 1\r").sees("has no turn")
     assert (workspace / "a.txt").exists()
 
 
@@ -89,7 +90,7 @@ def test_ctrl_c_stops_the_steers_too_and_gives_their_text_back(terminal, model, 
     chat.type("a draft\x03").sees("> first steer\n  second steer\n  a draft").sees("printed 1")
     eventually(lambda: len(model.requests) == 2)
     assert b" steer" not in model.requests[1].body
-    chat.sees(READY).type("\r").sees("first token", 2)
+    chat.sees("first token", 2).type("\r").sees("first token", 3)
     assert model.requests[-1].prompt.endswith("first steer\nsecond steer\na draft")
 
 

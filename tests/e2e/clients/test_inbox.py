@@ -50,7 +50,7 @@ def test_a_chat_that_is_closed_leaves_its_request_for_the_next_one(daemon, model
     )
     assert b"\a" in first.sees("Allow?").raw
     first.process.kill()
-    second = terminal("chat", "--continue").sees("Allow?").sees("+new line")
+    second = terminal("chat", "--continue").sees("Allow?").sees("+ new line")
     assert state(daemon, "closed") == "waiting"
     second.type("y\r").sees("Type a number").type("green\r").sees("All done.").sees("first token")
     assert model.requests[-1].tool_results[-1].endswith("green")
