@@ -65,7 +65,7 @@ async def _fill_in_form(view: EditorView, call_key: str, question: Question) -> 
         "sessionId": view.session_id,
         "toolCallId": call_key,
         "mode": "form",
-        "message": _wording(question),
+        "message": question.text,
         "requestedSchema": {"type": "object", "properties": fields},
     }
     try:
@@ -84,13 +84,9 @@ async def _pick_answer(view: EditorView, call: Update, question: Question) -> De
     options = [_option(its_id, choice, "allow_once") for its_id, choice in answers.items()]
     if question.server and not options:
         options.append(_option("allow", "Confirm, or take the default", "allow_once"))
-    call["content"] = [text_content(_wording(question))]
+    call["content"] = [text_content(question.text)]
     chosen = await _choose(view, call, [*options, _option("reject", "Do not answer", "reject_once")])
     return Decision(True, message=answers.get(chosen)) if chosen not in ("", "reject") else _NO
-
-
-def _wording(question: Question) -> str:
-    return f"The MCP server {question.server} asks: {question.text}" if question.server else question.text
 
 
 async def _choose(view: EditorView, call: Update, options: list[Update]) -> str:
