@@ -14,8 +14,14 @@ _FAILURE = re.compile(
     r"|: (?:fatal )?error\b|panicked at|undefined reference|: \*\*\* "
 )
 _TROUBLE = re.compile(r"(?i)\b(?:error|fail(?:ed|ure)?|fatal|exception)\b")
-_FAILED_RUN = re.compile(r"\b[1-9]\d* (?:failed|failing)\b|^FAIL|^error: |^\S*make\S*: \*\*\* ", re.MULTILINE)
-_AROUND = ((0, 1), (3, 8))  # lines before and after: first each failure's message, then its surroundings
+_FAILED_RUN = re.compile(
+    r"\b[1-9]\d* (?:failed|failing)\b|^\S fail [1-9]|^FAIL|^error: |^\S*make\S*: \*\*\* ", re.MULTILINE
+)
+_AROUND = (
+    (0, 1),
+    (3, 8),
+    (6, 25),
+)  # lines before and after: first each failure's message, then its surroundings
 
 
 def ends_in_failure(log: str) -> bool:

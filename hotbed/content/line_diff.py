@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-_SPLIT_OVER = 300  # lines; difflib's time can grow with their square
-_MATCHED_UP_TO = 5000
-_DEEPEST_SPLIT = 16
+# Lines. difflib's time can grow with their cube, so it gets small parts.
+_SPLIT_OVER, _MATCHED_UP_TO = 20, 200
+_MOST_WORK = 600_000  # lines looked at, and pairs of them compared: about a third of a second
 
 
 class LineHunk(NamedTuple):
@@ -40,7 +40,7 @@ def common_ends(first: Sequence[object], second: Sequence[object]) -> tuple[int,
 def line_hunks(old: list[bytes], new: list[bytes], context: int) -> list[LineHunk]:
     hunks: list[LineHunk] = []
     done = 0  # lines of `old` up to the last change
-    for change in _changes(old, new, 0, 0, _DEEPEST_SPLIT):
+    for change in _changes(old, new):
         if hunks and change.old.start - done > 2 * context:
             hunks[-1].lines.extend(_marked(b" ", old[done : done + context]))
         if not hunks or change.old.start - done > 2 * context:
@@ -60,34 +60,42 @@ def _marked(mark: bytes, lines: list[bytes]) -> list[bytes]:
     return [mark + line for line in lines]
 
 
-def _changes(old: list[bytes], new: list[bytes], old_at: int, new_at: int, splits: int) -> Iterator[_Change]:
-    prefix, suffix = common_ends(old, new)
-    old, new = old[prefix : len(old) - suffix], new[prefix : len(new) - suffix]
-    old_at, new_at = old_at + prefix, new_at + prefix
-    shortest, longest = sorted((len(old), len(new)))
-    if not longest:
-        return
-    if shortest and longest > _SPLIT_OVER and splits and (anchor := _anchor(old, new)):
-        ours, theirs = anchor
-        yield from _changes(old[:ours], new[:theirs], old_at, new_at, splits - 1)
-        yield from _changes(old[ours:], new[theirs:], old_at + ours, new_at + theirs, splits - 1)
-    elif not shortest or longest == 1 or longest > _MATCHED_UP_TO:
-        yield _Change(range(old_at, old_at + len(old)), range(new_at, new_at + len(new)))
-    else:
-        import difflib  # most edits need none
-
-        for kind, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, old, new).get_opcodes():
-            if kind != "equal":
-                yield _Change(
-                    range(old_at + old_from, old_at + old_to), range(new_at + new_from, new_at + new_to)
-                )
+def _changes(old: list[bytes], new: list[bytes]) -> Iterator[_Change]:
+    """In order. Once the work allowed is spent, each part that is left counts as replaced whole."""
+    parts, work = [(old, new, 0, 0)], _MOST_WORK
+    while parts:
+        old, new, old_at, new_at = parts.pop()
+        prefix, suffix = common_ends(old, new)
+        old, new = old[prefix : len(old) - suffix], new[prefix : len(new) - suffix]
+        old_at, new_at, longest = old_at + prefix, new_at + prefix, max(len(old), len(new))
+        work -= longest
+        if work < 0 or set(old).isdisjoint(new):
+            if longest:
+                yield _Change(range(old_at, old_at + len(old)), range(new_at, new_at + len(new)))
+        elif longest > _SPLIT_OVER and (middle := _middle(old, new)):
+            ours, theirs = middle
+            parts.append((old[ours:], new[theirs:], old_at + ours, new_at + theirs))
+            parts.append((old[:ours], new[:theirs], old_at, new_at))
+        else:
+            work -= len(old) * len(new)
+            yield from _matched(old, new, old_at, new_at)
 
 
-def _anchor(old: list[bytes], new: list[bytes]) -> tuple[int, int] | None:
-    """The places of a line that each version has once, near the middle."""
+def _matched(old: list[bytes], new: list[bytes], old_at: int, new_at: int) -> Iterator[_Change]:
+    import difflib  # most edits need none
+
+    for kind, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if kind != "equal":
+            yield _Change(
+                range(old_at + old_from, old_at + old_to), range(new_at + new_from, new_at + new_to)
+            )
+
+
+def _middle(old: list[bytes], new: list[bytes]) -> tuple[int, int] | None:
+    """Where to split both: at a line that each has once, or else, if they are too long to match, in half."""
     in_old, in_new = Counter(old), Counter(new)
     unique = [at for at, line in enumerate(old) if in_old[line] == 1 and in_new[line] == 1]
     if not unique:
-        return None
+        return (len(old) // 2, len(new) // 2) if max(len(old), len(new)) > _MATCHED_UP_TO else None
     middle = unique[len(unique) // 2]
     return middle, new.index(old[middle])

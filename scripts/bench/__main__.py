@@ -32,6 +32,7 @@ from scripts.bench.cases import (
     peers,
     safety,
     telemetry,
+    tools,
     upgrade,
     waiting,
 )
@@ -65,6 +66,8 @@ CASES: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "waiting": waiting.many_turns,
     "upgrade": upgrade.under_load,
     "read-steps": agent_loop.read_steps,
+    "first-request": tools.first_request,
+    "tool-steps": tools.each_tool,
     "bash-steps": agent_loop.bash_steps,
     "download": network_filter.download,
     "overlap": agent_loop.overlap,

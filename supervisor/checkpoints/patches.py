@@ -1,17 +1,16 @@
 """A checkpoint's changes as people read them. Blocking."""
 
-import difflib
 import io
 import os
 import stat
 from collections.abc import Iterable
 
+from hotbed.content.line_diff import line_hunks
 from hotbed.protocol.checkpoints import ChangedFile, LeftOut
 from supervisor.checkpoints.states import ABSENT, Change, FileState
 from supervisor.checkpoints.store import CheckpointStore
 
 _PATCH_BYTES = 8 << 20  # in one reply
-_MATCHED_LINES = 5_000  # difflib's time can grow with their square
 _CONTEXT = 3
 
 
@@ -68,31 +67,18 @@ def _patch(store: CheckpointStore, path: bytes, before: FileState, after: FileSt
 
 
 def _hunks(old: list[bytes], new: list[bytes]) -> bytes:
-    start = max(_common_start(old, new) - _CONTEXT, 0)
-    end = max(_common_start(old[start:][::-1], new[start:][::-1]) - 2 * _CONTEXT, 0)
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
-    if max(len(old), len(new)) > _MATCHED_LINES:
-        groups = [[("replace", 0, len(old), 0, len(new))]]
-    else:
-        groups = [
-            list(group) for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
-        ]
     lines = []
-    for group in groups:
-        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
-        ranges = _range(start + old_start, start + old_end), _range(start + new_start, start + new_end)
-        lines.append(b"@@ -%b +%b @@\n" % ranges)
-        for kind, old_from, old_to, new_from, new_to in group:
-            lines += [(b" " if kind == "equal" else b"-") + line for line in old[old_from:old_to]]
-            lines += [b"+" + line for line in new[new_from:new_to] if kind != "equal"]
+    for hunk in line_hunks(old, new, _CONTEXT):
+        marks = bytes(line[0] for line in hunk.lines)
+        old_end, new_end = (
+            hunk.old_start + len(marks) - marks.count(b"+"),
+            hunk.new_start + len(marks) - marks.count(b"-"),
+        )
+        lines.append(b"@@ -%b +%b @@\n" % (_range(hunk.old_start, old_end), _range(hunk.new_start, new_end)))
+        lines += hunk.lines
     return b"".join(
         line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines
     )
-
-
-def _common_start(old: list[bytes], new: list[bytes]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((index for index, (ours, theirs) in pairs if ours != theirs), min(len(old), len(new)))
 
 
 def _range(start: int, end: int) -> bytes:

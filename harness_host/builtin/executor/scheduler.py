@@ -17,15 +17,18 @@ from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
 from hotbed.protocol.context import Draft, call_outcomes
 from hotbed.protocol.events import OutputDelta, ThinkingDelta, ToolInput
-from hotbed.protocol.records import AssistantMessage, Call, Text, Thinking
+from hotbed.protocol.records import AssistantMessage, Call, Exchange, Text, Thinking
 
 MAX_AT_ONCE = 16
 CANCEL_WAIT_S = 1.5
+_PREPARE_SHELL_AFTER_S = 0.05  # of output, so that neither the first tokens nor a short reply compete with it
+_RECENT_STEPS = 20
 
 
 class RunningStep:
     _live_input: LiveText | None = None  # of the call that was begun last
     _calls_begun = 0
+    _shell_timer: asyncio.TimerHandle | None = None
 
     def __init__(self, run: AgentRun, executor: ToolExecutor) -> None:
         self._run, reporter = run, run.reporter
@@ -63,9 +66,13 @@ class RunningStep:
     def on_text(self, delta: str) -> None:
         self._reporter.delta(OutputDelta(delta))
         self._text.append(delta)
+        if self._shell_timer is None:
+            self._prepare_shell_soon()
 
     def on_thinking(self, delta: str) -> None:
         self._reporter.delta(ThinkingDelta(delta))
+        if self._shell_timer is None:
+            self._prepare_shell_soon()
 
     def on_call_begun(self, call: UnfinishedCall) -> None:
         runtime, arguments = self._run.runtime, UnfinishedArguments(call)
@@ -103,6 +110,16 @@ class RunningStep:
         if self._reporter.supervisor.channel.blocked:
             await self._reporter.supervisor.channel.drained()
 
+    def _prepare_shell_soon(self) -> None:
+        self._shell_timer = asyncio.get_running_loop().call_later(_PREPARE_SHELL_AFTER_S, self._prepare_shell)
+
+    def _prepare_shell(self) -> None:
+        """Where commands have run lately, the next is likely, and some servers send a call all at once."""
+        recent = self._run.conversation.context.kept[-_RECENT_STEPS:]
+        blocks = (block for step in recent if isinstance(step, Exchange) for block in step.reply.content)
+        if any(isinstance(block, Call) and block.name == Bash.name for block in blocks):
+            self._run.runtime.shell.prepare()
+
     def _end_live_input(self) -> None:
         if self._live_input:
             self._live_input.close()
@@ -133,6 +150,8 @@ class RunningStep:
             reply = await run.conversation.client.stream(self.key, self, upload_next=run.stored)
         finally:
             self._end_live_input()
+            if self._shell_timer:
+                self._shell_timer.cancel()
             run.only_streams = False
         only_thought = all(isinstance(block, Thinking) for block in reply.message.content)
         if not (reply.failure and only_thought):

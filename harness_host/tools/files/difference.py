@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from itertools import accumulate
 
 from hotbed.content.line_diff import LineHunk, line_hunks
 from hotbed.protocol.events import CallDiff, Hunk
@@ -43,18 +44,19 @@ def call_diff(path: str, old: bytes | None, new: bytes, redact: Callable[[str], 
 
 def changed_lines(diff: CallDiff) -> str:
     """The changed places as they are now, in the form that `read` gives, so that they can be quoted."""
-    quotes, room = [], _QUOTED_CHARACTERS
+    quotes, room, is_cut = [], _QUOTED_CHARACTERS, bool(diff.omitted)
     for hunk in diff.hunks:
         lines = [line[1:] for line in hunk.lines if line[0] != "-"]
-        if lines:
-            text = "\n".join(lines)
-            place = f"Lines {hunk.new_start}-{hunk.new_start + len(lines) - 1}"
-            if len(text) > room:
-                quotes.append(f"[The changes from line {hunk.new_start} on are not shown.]")
-                break
-            quotes.append(f"[{place}]\n{text}")
+        count = sum(size <= room for size in accumulate(len(line) + 1 for line in lines))
+        if count:
+            quotes.append(
+                "\n".join([f"[Lines {hunk.new_start}-{hunk.new_start + count - 1}]", *lines[:count]])
+            )
             room -= len(quotes[-1])
-    return "\n".join(quotes)
+        if count < len(lines):
+            is_cut = True
+            break
+    return "\n".join([*quotes, "[Not all of the change is shown.]"] if is_cut else quotes)
 
 
 def _hunks(old: bytes, new: bytes, context: int, redact: Callable[[str], str]) -> list[LineHunk] | None:

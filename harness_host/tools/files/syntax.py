@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from tree_sitter import Language
 
-LARGEST_BYTES = 1_000_000
+LARGEST_BYTES = 500_000
 _PARSE_S = 1.0
 _CHUNK_BYTES = 1024
 _QUOTED_CHARACTERS = 200
