@@ -5,7 +5,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 python=${PYTHON:-.venv/bin/python}
-known="acpx zed ollama llama-server early-upload opencode harnesses ordinary-work"
+known="feed-under-crashes prometheus typescript acpx zed ollama llama-server early-upload opencode harnesses ordinary-work"
 known="$known mcp-conformance mcp-everything mcp-playwright mcp-git"
 
 # With only loopback, where the system allows that, so that a server contacts nothing else.
@@ -41,6 +41,10 @@ run() {
         "$python" -m tests.live.mcp_servers "$1" &&
             offline "$python" -m pytest -q -m live tests/live/test_mcp_*.py -k "$(echo "$1" | tr - _)"
         ;;
+    prometheus | typescript)
+        "$python" -m "tests.live.test_$1" && offline "$python" -m pytest -q -m live "tests/live/test_$1.py"
+        ;;
+    feed-under-crashes) "$python" -m pytest -q -m live tests/live/test_feed_under_crashes.py ;;
     ordinary-work) "$python" -m pytest -q -m live tests/live/test_ordinary_work.py ;;
     opencode) "$python" -m pytest -q -m live tests/live/test_opencode.py ;;
     *)

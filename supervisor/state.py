@@ -2,6 +2,7 @@
 
 from hotbed.settings.declared import DaemonSettings
 from supervisor.access.tokens import Tokens
+from supervisor.keep_alive import KeepAlives
 from supervisor.session_control import SessionControl
 from supervisor.sessions.repository import Sessions
 from supervisor.turns.context import TurnDependencies
@@ -21,6 +22,7 @@ class DaemonState:
         self.pool, self.queue, self.rules = parts.pool, parts.queue, parts.rules
         self.sidecar, self.recorder = parts.sidecar, parts.recorder
         self.checkpoints, self.jobs = parts.checkpoints, parts.jobs
+        self.keep_alives = KeepAlives(settings.keep_alive_ms)
         self.feed, self.tokens = parts.feed, Tokens(parts.database)
         self.turns = LiveTurns(parts.database, parts.queue, sessions.search, parts.feed)
         self.control = SessionControl(parts, sessions, self.turns)

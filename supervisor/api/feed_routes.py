@@ -49,7 +49,7 @@ class FeedRoutes:
                 feed.require_kept(after)
             reader = _Reader(feed, wanted, feed.position if after is None else after or feed.oldest())
             headers = {"Hotbed-Position": str(reader.position)}
-            stream = EventStream(request, self._daemon.settings.keep_alive_ms, headers, reader.keep_alive)
+            stream = EventStream(request, self._daemon.keep_alives, headers, reader.keep_alive)
             async with stream:
                 await reader.send_to(stream)
         return stream.response

@@ -28,7 +28,7 @@ class SessionStream:
         self, request: web.Request, daemon: DaemonState, session: LiveSession, can_answer: bool | None
     ) -> None:
         self._daemon, self._session, self._can_answer = daemon, session, can_answer
-        self._stream = EventStream(request, daemon.settings.keep_alive_ms)
+        self._stream = EventStream(request, daemon.keep_alives)
         self._watcher = Watcher()
         self._sending_post_turn = asyncio.Lock()
         # The last of the turns' events that the client has, and when that turn was created.

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from hotbed.errors import HotbedError
 from supervisor.api.grant import grant_of
+from supervisor.keep_alive import KeepAlives
 
 KEEP_ALIVE = b": keep-alive\n\n"
 # The last tells nginx to pass each event on at once.
@@ -27,35 +28,32 @@ class EventStream:
     def __init__(
         self,
         request: web.Request,
-        keep_alive_ms: int,
+        keep_alives: KeepAlives,
         headers: Mapping[str, str] = {},
         keep_alive: Callable[[], bytes] = lambda: KEEP_ALIVE,
     ) -> None:
         self.response = web.StreamResponse(headers={**_HEADERS, **headers})
         self.only_reads = not grant_of(request).has("run")  # so it answers nothing, and marks nothing as seen
         self.write = self.response.write
-        self._request, self._every_s, self._keep_alive = request, keep_alive_ms / 1000, keep_alive
-        self._beat: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._request, self._keep_alives, self._keep_alive = request, keep_alives, keep_alive
+        self._beat: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         with contextlib.suppress(ConnectionError):  # the first write raises it again
             await self.response.prepare(self._request)
-        self._wait_for_beat()
+        self._keep_alives.add(self._start_beat)
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        self._keep_alives.remove(self._start_beat)
         if self._beat is not None:
             self._beat.cancel()
         return isinstance(error, ConnectionError)
 
-    def _wait_for_beat(self) -> None:
-        """A timer, since a task would cost a turn's first token more."""
-        self._beat = asyncio.get_running_loop().call_later(self._every_s, self._start_beat)
-
     def _start_beat(self) -> None:
-        self._beat = asyncio.create_task(self._send_beat())
+        if self._beat is None or self._beat.done():  # or the client has stopped reading
+            self._beat = asyncio.create_task(self._send_beat())
 
     async def _send_beat(self) -> None:
         with contextlib.suppress(ConnectionError):
             await self.write(self._keep_alive())
-            self._wait_for_beat()

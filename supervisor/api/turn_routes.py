@@ -121,7 +121,7 @@ class TurnRoutes:
         return replies.TurnAccepted(session.id, turn.input_id)
 
     def _stream(self, request: web.Request) -> EventStream:
-        return EventStream(request, self._daemon.settings.keep_alive_ms)
+        return EventStream(request, self._daemon.keep_alives)
 
     async def _session(self, request: web.Request) -> LiveSession:
         await self._daemon.recovery.require()

@@ -44,23 +44,34 @@ class BatchBuilder:
         folder_of: Callable[[str], str],
     ) -> None:
         self.marks, self.position = state.marks, state.position
+        # Turns' events, or None as a turn opens. They are sorted later, and not before its first token.
+        self.arrived: list[tuple[LiveSession, str, EncodedEvent | None]] = []
         self.size = 0  # of the turns' events that wait
         self._state_of, self._folder_of = state_of, folder_of
         self._changed_marks: dict[MarkKey, Any] = {}
         self._pending: dict[object, Pending] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._pending or self._changed_marks)
+        return bool(self.arrived or self._pending or self._changed_marks)
 
     def mark(self, session_id: str, subject: str, value: object) -> None:
         """None removes it."""
+        self.sort_arrived()
         key = session_id, subject
         if value is not None:
             self.marks[key] = self._changed_marks[key] = value
         elif self.marks.pop(key, None) is not None:
             self._changed_marks[key] = None
 
-    def add_event(self, session: LiveSession, input_id: str, event: EncodedEvent) -> None:
+    def sort_arrived(self) -> None:
+        arrived, self.arrived = self.arrived, []
+        for session, input_id, event in arrived:
+            if event is None:
+                self.mark(session.id, input_id, self.marks.get((session.id, input_id), 0))
+            else:
+                self._add_event(session, input_id, event)
+
+    def _add_event(self, session: LiveSession, input_id: str, event: EncodedEvent) -> None:
         key = session.id, input_id
         last = self.marks.get(key, 0)
         if event.sequence <= last:  # a restart has published it again
@@ -81,6 +92,7 @@ class BatchBuilder:
         pending.events.append(change)
 
     def add_removal(self, session_id: str, workspace: str) -> None:
+        self.sort_arrived()
         pending = self._pending[object()] = Pending(session_id, self._folder_of(workspace), None)
         pending.kind = RowKind.OTHER
         pending.events.append(SessionDeleted())
@@ -88,11 +100,13 @@ class BatchBuilder:
             self.mark(session_id, subject, None)
 
     def check_state(self, session: LiveSession) -> Pending:
+        self.sort_arrived()
         pending = self._pending.get(session) or self._begin(session)
         pending.kind = pending.kind or RowKind.OTHER
         return pending
 
     def take(self) -> Batch:
+        self.sort_arrived()
         batch = Batch(self.position, self.position, now(), [], {}, {})
         for pending in self._pending.values():
             if pending.session is None:

@@ -28,6 +28,7 @@ T = TypeVar("T")
 # A commit wakes a thread, which would compete with a first token. With no reader there is no hurry.
 _DELAY_S, _UNREAD_DELAY_S, _RETRY_S = 0.005, 0.25, 1.0
 _RECENT_BYTES, _RECENT_BATCHES = 4 << 20, 32
+_FIRST_DELTA = 3  # its usual sequence. Up to there, not even a timer is set
 _UNSTORED_BYTES = 64 << 20
 _FAILURES = (sqlite3.Error, OSError, RuntimeError)  # the last if no thread can be started
 
@@ -78,11 +79,12 @@ class GlobalFeed:
 
     def open_turn(self, session: LiveSession, input_id: str) -> Callable[[EncodedEvent], None]:
         """Returns what takes the turn's events."""
-        self._builder.mark(session.id, input_id, self.last_sequence(session.id, input_id))
+        self._builder.arrived.append((session, input_id, None))
         return functools.partial(self._add_event, session, input_id)
 
     def last_sequence(self, session_id: str, input_id: str) -> int:
         """Of the events that it has had of an open turn."""
+        self._builder.sort_arrived()
         return int(self._builder.marks.get((session_id, input_id), 0))
 
     def close_turn(self, session: LiveSession, input_id: str) -> None:
@@ -172,8 +174,8 @@ class GlobalFeed:
     # Storing.
 
     def _add_event(self, session: LiveSession, input_id: str, event: EncodedEvent) -> None:
-        self._builder.add_event(session, input_id, event)
-        if self._timer is None:
+        self._builder.arrived.append((session, input_id, event))
+        if self._timer is None and (self._readers or event.sequence > _FIRST_DELTA):
             self._commit_soon()
 
     def _commit_soon(self) -> None:
@@ -209,6 +211,7 @@ class GlobalFeed:
             if not self._unstored:
                 log.warning("feed_not_stored", error=str(error))
             self._unstored = batch
+            self._builder.sort_arrived()
             if is_damaged(error) or self._builder.size > _UNSTORED_BYTES:
                 self._give_up()
             return

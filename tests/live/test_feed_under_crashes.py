@@ -39,7 +39,8 @@ def test_the_feed_agrees_with_every_turns_own_events(tmp_path, workspace):
         for event in feed:
             events.append(event)
             if event.session_id == "last":
-                return feed.close()
+                break
+        feed.close()
 
     with ScriptedModel(answer) as model, ThreadPoolExecutor() as threads:
         daemon = Daemon(clean_env(tmp_path, model), workspace)
