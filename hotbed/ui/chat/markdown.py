@@ -51,7 +51,11 @@ def _lexer(language: str) -> Lexer:
 
 @functools.cache
 def _code_style(kind: tuple[str, ...]) -> str:
-    return next((style for general, style in _CODE_STYLES.items() if kind in general), "")
+    return next((style for general, style in _CODE_STYLES.items() if _is_a(kind, general)), "")
+
+
+def _is_a(kind: tuple[str, ...], general: tuple[str, ...]) -> bool:
+    return kind[: len(general)] == general
 
 
 class _Heading(markdown.Heading):
@@ -168,7 +172,7 @@ def _settled_code_lines(fence: Token) -> int:
     for kind, text in _lexer(fence.info.partition(" ")[0]).get_tokens(fence.content):
         for _ in range(text.count("\n")):
             passed += 1
-            is_inside = kind in syntax.String or kind in syntax.Comment
+            is_inside = _is_a(kind, syntax.String) or _is_a(kind, syntax.Comment)
             if not is_inside and passed < len(lines) and lines[passed - 1].strip() and lines[passed].strip():
                 settled = passed
     return settled
