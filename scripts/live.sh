@@ -5,7 +5,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 python=${PYTHON:-.venv/bin/python}
-known="feed-under-crashes prometheus typescript acpx zed ollama llama-server early-upload opencode harnesses ordinary-work"
+known="feed-under-crashes prometheus typescript acpx zed ollama llama-server early-upload opencode harnesses ordinary-work restarts systemd"
 known="$known mcp-conformance mcp-everything mcp-playwright mcp-git"
 
 # With only loopback, where the system allows that, so that a server contacts nothing else.
@@ -46,6 +46,10 @@ run() {
         ;;
     feed-under-crashes) "$python" -m pytest -q -m live tests/live/test_feed_under_crashes.py ;;
     ordinary-work) "$python" -m pytest -q -m live tests/live/test_ordinary_work.py ;;
+    restarts) "$python" -m pytest -q -m live tests/live/test_restarts.py ;;
+    systemd)
+        "$python" -m tests.live.container && offline "$python" -m pytest -q -m live tests/live/test_systemd.py
+        ;;
     opencode) "$python" -m pytest -q -m live tests/live/test_opencode.py ;;
     *)
         echo "There is no counterpart '$1'. Choose from: $known." >&2

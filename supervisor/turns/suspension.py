@@ -122,13 +122,21 @@ class Suspension:
 
     async def _take_slot(self) -> None:
         """A drain may never release the queue. The next daemon then finds the answers in the log."""
-        state, queue = self._state, self._parts.queue
+        state, queue, is_announced = self._state, self._parts.queue, self._handover is not None
         while not state.ended:
             await state.wait_unless_ended(self._slot.reclaim())
             if not queue.held:
                 return
             self._slot.release()
-            await state.wait_unless_ended(queue.next_release())
+            released = queue.next_release()
+            if not (is_announced or state.ended):  # which also logs the events since it was suspended
+                is_announced = True
+                self._at_rest.clear()
+                self._writer.publish(RunSuspended("handover"))
+                with contextlib.suppress(HotbedError):
+                    await self._writer.sync()
+                self._at_rest.set()
+            await state.wait_unless_ended(released)
 
     async def _let_go(self) -> None:
         """Of the slot, the runner, and whatever memory holds that the disk has too."""
@@ -165,6 +173,8 @@ class Suspension:
         logged = await self._writer.read_back()
         if logged.resume_point is None or not logged.waiting_calls():
             raise _NOT_IN_LOG
+        if logged.suspended:  # or after a crash, the log would seem to have every event
+            await self._writer.store(logged.resume_point)
         # Trust, rules and servers may have changed during the wait.
         self._starter.resolved = await self._resolve(request)
         self._approvals.use_answers(logged, logged.resume_point.step)

@@ -53,7 +53,7 @@ def test_the_python_client_is_asked_for_approval_by_both_daemons(serve, model, w
 
 def test_an_editor_gets_the_whole_turn(daemon, model, workspace):
     async def main():
-        editor = Editor()
+        editor = Editor("allow_once")
         async with agent_for(editor, daemon.env) as agent:
             session = (await agent.new_session(cwd=str(workspace), mcp_servers=[])).session_id
             prompting = asyncio.create_task(agent.prompt(session_id=session, prompt=words("work")))
