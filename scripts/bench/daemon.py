@@ -12,7 +12,7 @@ from hotbed.settings.home import Home
 from scripts.bench.agent import CONTEXT_WINDOW, PROMPT, Stopwatch, Turn, end, exec_to_first_text
 from scripts.bench.connection import Connection, encode_request
 from scripts.bench.errors import BenchError, require
-from scripts.bench.install import THIS_BUILD, Build
+from scripts.bench.install import BENCH, THIS_BUILD, Build
 
 _TURN_BODY = json.dumps({"text": PROMPT}).encode()
 
@@ -38,6 +38,7 @@ class Daemon:
             "HOME": str(folder),
             "HB_HOME": self.home.state,
             "HB_MODEL": "scripted/bench",
+            "HB_CATALOGUE_FILE": str(BENCH / "catalogue.json"),  # a user's is exported once, not at each run
             "HB_CONTEXT_WINDOW": str(CONTEXT_WINDOW),
             "SCRIPTED_BASE_URL": f"{model_url}/v1",
             "OLLAMA_HOST": model_url,

@@ -5,6 +5,7 @@ block, and read the caller's variables from the process's environment.
 import datetime
 import os
 import time
+from types import SimpleNamespace
 
 from hotbed.processes.groups import LINEAGE
 from hotbed.settings.clouds import AWS_REGION, VERTEX_PROJECT, first_set
@@ -29,7 +30,7 @@ def fetch_token(request: TokenRequest) -> Token:
 
 
 def _from_aws() -> Token:
-    from aws_bedrock_token_generator import BedrockTokenGenerator
+    from aws_bedrock_token_generator import provide_token
     from botocore.credentials import RefreshableCredentials
     from botocore.session import Session
 
@@ -39,7 +40,8 @@ def _from_aws() -> Token:
         return Token(problem=f"No region is set. Export {AWS_REGION[0]}, or give your AWS profile one.")
     if (credentials := session.get_credentials()) is None:
         return Token(problem="Run `aws sso login` or `aws configure`, or export AWS_BEARER_TOKEN_BEDROCK.")
-    token = BedrockTokenGenerator().get_token(credentials.get_frozen_credentials(), region)
+    source = SimpleNamespace(load=credentials.get_frozen_credentials)
+    token = provide_token(region, source, datetime.timedelta(seconds=_LONGEST_S))
     # A token ends with the credentials that signed it, which say only whether they outlast a given time.
     life_s = _LONGEST_S
     while isinstance(credentials, RefreshableCredentials) and life_s and credentials.refresh_needed(life_s):

@@ -150,6 +150,7 @@ def test_bedrock_is_called_with_a_token_that_the_aws_profile_signs(shared, serve
     token = server.prompts[-1].headers["x-api-key"]
     signed = parse_qs(base64.b64decode(token.removeprefix("bedrock-api-key-")).decode())
     assert re.fullmatch(r"AKIDTEST/\d+/eu-west-1/bedrock/aws4_request", signed["X-Amz-Credential"][0])
+    assert signed["X-Amz-Expires"] == ["3600"]
     client = anthropic.AnthropicBedrockMantle(
         api_key=token, base_url=f"{server.url}/anthropic", aws_region="r"
     )
