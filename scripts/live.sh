@@ -5,7 +5,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 python=${PYTHON:-.venv/bin/python}
-known="feed-under-crashes prometheus typescript acpx zed ollama llama-server early-upload opencode harnesses ordinary-work restarts systemd"
+known="feed-under-crashes prometheus typescript acpx zed ollama llama-server litellm early-upload opencode harnesses ordinary-work restarts systemd"
 known="$known mcp-conformance mcp-everything mcp-playwright mcp-git"
 
 # With only loopback, where the system allows that, so that a server contacts nothing else.
@@ -26,6 +26,9 @@ run() {
     ollama | llama-server)
         "$python" -m tests.live.servers "$1" &&
             offline "$python" -m pytest -q -m live tests/live -k "test_$(echo "$1" | tr - _)"
+        ;;
+    litellm)
+        "$python" -m tests.live.gateways litellm && offline "$python" -m pytest -q -m live tests/live/test_litellm.py
         ;;
     early-upload)
         "$python" -m tests.live.servers llama-server && "$python" -m tests.live.gateways &&
