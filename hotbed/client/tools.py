@@ -110,7 +110,16 @@ def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
 
 
 @overload
-def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    read_only: bool = False,
+    confirm: bool = False,
+    timeout_ms: int | None = None,
+) -> Tool[P, R]: ...
 @overload
 def tool(
     *,

@@ -118,8 +118,9 @@ def _parse(path: Path, text: str, from_user: bool) -> AgentFile:
         "disallowed_tools": _disallowed(as_list(fields.get("disallowedtools", ""))),
         "agents": as_list(fields["agents"]) if "agents" in fields else None,
     }
-    if fields.get("tools", "*").lower() not in ("*", "all", "inherit"):
-        values["tools"], agents, unknown = _allowed(as_list(fields["tools"]))
+    listed = fields.get("tools") or fields.get("allowedtools", "*")  # a skill's spelling, and a common slip
+    if listed.lower() not in ("*", "all", "inherit"):
+        values["tools"], agents, unknown = _allowed(as_list(listed))
         values["agents"] = agents or values["agents"]
         unapplied += [f"the tool {tool}" for tool in unknown]
     warnings = [well_formed(f"The agent {path} goes without {', '.join(unapplied)}.")] if unapplied else []

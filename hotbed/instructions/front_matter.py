@@ -10,7 +10,7 @@ from hotbed.content.text import well_formed
 FRONT_MATTER_LIMIT = 16 << 10
 _OPENING = re.compile(r"\ufffd*---+[^\S\n]*$", re.MULTILINE)  # U+FFFD is another encoding's byte order mark
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[^\S\n]*$", re.MULTILINE)
-_ENTRY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?:[^\S\n].*|$))*)""", re.MULTILINE)
+_ENTRY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?:(?:[^\S\n]|- |[#\]]).*|$))*)""", re.MULTILINE)
 _FALSE = ("", "false", "no", "off", "0", "null", "~")
 _ITEM = re.compile(r"(?:\([^()]*\)|[^\s,])+")
 

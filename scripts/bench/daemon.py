@@ -30,6 +30,7 @@ class Daemon:
         self.home = Home(str(folder / "hotbed"), str(folder / "hotbed"))
         self.workspace = workspace
         self.session_id = ""
+        self.session_fields: dict[str, object] = {}  # for each new session
         self.wrapper: tuple[str, ...] = ()  # a program that execs the daemon
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
         self._process: subprocess.Popen[bytes] | None = None
@@ -87,7 +88,7 @@ class Daemon:
 
     def new_session(self) -> None:
         assert self._connection
-        body = json.dumps({"workspace": str(self.workspace)}).encode()
+        body = json.dumps({"workspace": str(self.workspace), **self.session_fields}).encode()
         created = self._connection.ask(encode_request("POST", "/v1/sessions", body))
         self.session_id = json.loads(created)["session_id"]
 

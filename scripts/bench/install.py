@@ -20,6 +20,7 @@ PI_VERSION = "1.11.0"
 CODEX_VERSION = "0.177.4"
 OPENCODE_VERSION = "1.19.5"
 ACPX_VERSION = "0.19.1"
+CLAUDE_SDK_VERSION = "0.2.205"
 ADAPTER_VERSIONS = {
     "@agentclientprotocol/claude-agent-acp": "0.117.1",
     "@agentclientprotocol/codex-acp": "2.14.1",
@@ -117,6 +118,22 @@ def installed_node_command(package: str, version: str, program: str) -> list[str
 def installed_acpx() -> tuple[Path, Path]:
     """Node, and the script."""
     return _node(), _npm_program("acpx", "acpx", ACPX_VERSION, ".bin/acpx")
+
+
+@cache
+def installed_claude_sdk() -> Path:
+    """The Python of a virtualenv that has the Claude Agent SDK, with the Claude Code that it bundles."""
+    folder = BENCH / f"claude-agent-sdk-{CLAUDE_SDK_VERSION}"
+    python, complete = folder / "bin" / "python", folder / "complete"
+    if not complete.exists():
+        pip = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        _install(
+            f"the Claude Agent SDK {CLAUDE_SDK_VERSION}",
+            [sys.executable, "-m", "venv", str(folder)],
+            [*pip, f"claude-agent-sdk=={CLAUDE_SDK_VERSION}"],
+        )
+        complete.touch()
+    return python
 
 
 def node_version(node: str | Path) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from harness_host.model.formats.base import Json, WireFormat, data_url, function_of, present
 from harness_host.model.formats.chat_stream import ChatDecoder
+from harness_host.model.formats.output_schemas import response_format
 from harness_host.model.types import ToolDefinition
 from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Thinking, ToolResult, text_of
 
@@ -40,6 +41,9 @@ class ChatCompletions(WireFormat):
 
     def marked_ending(self) -> tuple[bytes, bytes] | None:
         return self._marked_for_gateway()
+
+    def format_for(self, schema: Json) -> Json:
+        return response_format(schema, any_schema=self.endpoint.self_hosted)
 
     def preamble(self, system: str, tools: Sequence[ToolDefinition]) -> Json:
         functions = [{"type": "function", "function": function_of(tool)} for tool in tools]

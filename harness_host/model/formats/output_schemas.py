@@ -28,6 +28,12 @@ def for_openai(schema: Json) -> Json | None:
         return {"name": "answer", "schema": schema, "strict": False}
 
 
+def response_format(schema: Json, *, any_schema: bool) -> Json:
+    """The option of chat completions. A server that makes a grammar of the schema takes any, as it is."""
+    named = {"name": "answer", "schema": schema} if any_schema else for_openai(schema)
+    return {"response_format": {"type": "json_schema", "json_schema": named}} if named else {}
+
+
 def for_anthropic(schema: Json) -> Json | None:
     try:
         return _rewritten(schema, _in_anthropics_subset)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from harness_host.model.formats.base import Json, WireFormat, answered, data_url, function_of, present
-from harness_host.model.formats.output_schemas import for_openai
+from harness_host.model.formats.output_schemas import for_openai, response_format
 from harness_host.model.formats.responses_stream import ResponsesDecoder
 from harness_host.model.types import ToolDefinition
 from hotbed.protocol.records import Call, Content, Image, ReplyContent, Text, Thinking, ToolResult, text_of
@@ -34,7 +34,9 @@ class Responses(WireFormat):
 
     def format_for(self, schema: Json) -> Json:
         named = for_openai(schema)
-        return {"text": {"format": {"type": "json_schema", **named}}} if named else {}
+        options = {"text": {"format": {"type": "json_schema", **named}}} if named else {}
+        # llama-server ignores `text`, and reads the field of chat completions here too.
+        return options | response_format(schema, any_schema=True) if self.endpoint.self_hosted else options
 
     def marked_ending(self) -> tuple[bytes, bytes] | None:
         return self._marked_for_gateway()

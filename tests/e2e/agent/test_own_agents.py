@@ -242,6 +242,16 @@ def test_an_answer_is_held_to_its_schema_by_the_provider_and_checked_by_the_daem
     assert [field in request.json for request in user.model.requests] == [True, False, False, False]
 
 
+def test_an_agent_s_mode_is_held_to_a_ceiling(user):
+    user.settings = {"standby": False}
+    begin_as(user, agent={"permission_mode": "full"})
+    ceiling = {"folders": [str(user.workspace)], "mode": "read-only"}
+    modes = [
+        user.turn(**body).payloads("run_started")[0]["permission_mode"] for body in ({}, {"ceiling": ceiling})
+    ]
+    assert modes == ["full", "read-only"]
+
+
 def test_a_turn_fails_if_no_answer_matches_and_a_bad_schema_is_refused(user):
     user.model.say("NaN", "[" * 200 + "]" * 200, "Sorry.")
     assert user.turn(output_schema={}).outcome == "schema_not_met"

@@ -324,3 +324,13 @@ def test_an_undo_takes_back_the_agents_files_and_what_it_remembers(daemon):
     turn(daemon, session, f"scribble {path}")
     assert daemon.call("POST", f"/v1/sessions/{session}/rewind")["restored"] == ["scribble"]
     assert not path.exists() and "scribble" not in turn(daemon, session, "recall").text
+
+
+def test_another_harness_gives_typed_answers_and_takes_no_agent(daemon):
+    # The agent answers with all that it has heard, which is three texts once it has been corrected.
+    schema = {"properties": {"heard": {"minItems": 3}}}
+    session = session_on(daemon, "resumes")
+    typed = turn(daemon, session, "recall", output_schema=schema)
+    assert "was refused" in typed.events[-1]["payload"]["output"]["heard"][-1]
+    status, reply = daemon.request("PATCH", f"/v1/sessions/{session}", {"agent": {"tools": []}})
+    assert status == 400 and "its own prompt and tools" in reply["error"]["message"]
