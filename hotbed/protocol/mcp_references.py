@@ -12,7 +12,8 @@ def mention(server: str, uri: str) -> str:
 
 
 def mentions_in(text: str, servers: Iterable[str]) -> list[tuple[str, str]]:
-    """Each server and URI once, in order."""
+    """Each server and URI once, in order. What an attached file says is not the person's own."""
+    text = re.sub(r"(?s)<file path=.*?(\n</file>|\Z)", "", text)
     names = "|".join(map(re.escape, sorted(servers, key=len, reverse=True))) or "(?!)"
     found = re.findall(rf'(?<![^\s(\[])@({names}):(?:"([^"\n]+)"|([^\s"]+))', text)
     pairs = ((server, quoted or plain.rstrip(_PUNCTUATION)) for server, quoted, plain in found)

@@ -10,6 +10,7 @@ import pytest
 
 from hotbed import Client, Decision
 from hotbed.scripted import Reply
+from tests.e2e.clients.rig import Terminal
 from tests.live.mcp_servers import installed
 from tests.live.servers import free_port
 from tests.sidecar_mcp.project import Project
@@ -101,6 +102,20 @@ def test_a_form_and_a_link_are_put_to_the_user(project):
     form, link, refused = project.model.requests[-1].tool_results[-3:]
     assert "Name: Ada" in form and '"integer": 42' in form
     assert '"action": "accept"' in link and visit["url"] in asked[-2] and "call it again" in refused
+
+
+def test_the_chat_completes_resources_and_prompts_and_shows_progress_and_questions(project):
+    model = project.model
+    slow = "mcp__all__trigger-long-running-operation", {"duration": 4, "steps": 4}
+    form = "mcp__all__trigger-elicitation-request", {}
+    model.say("Read it.", Reply(calls=[slow]), Reply(calls=[form]), "All done.")
+    with contextlib.closing(Terminal(project.daemon, ["chat"])) as chat:
+        chat.sees("workspace mode").type("Sum up @all:features").sees("▸ all:demo://resource/static")
+        chat.type("\r").sees("@all:demo://resource/static/document/features.md").type("\r").sees("Read it.")
+        assert "attached this resource" in json.dumps(model.requests[-1].json["messages"][-1])
+        chat.type("/all:args").sees("/all:args-prompt city [state]").type("\t").type("Oslo\r").sees("/4]")
+        chat.sees("(1 of 13)").type("Ada\r").sees("(2 of 13)").type("(decline)\r").sees("All done.")
+    assert b"weather in Oslo" in model.requests[-1].body and "declined" in model.requests[-1].tool_results[-1]
 
 
 def test_calls_go_on_after_the_http_server_has_restarted(unconfigured):

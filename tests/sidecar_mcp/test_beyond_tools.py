@@ -2,6 +2,7 @@
 
 import json
 
+from hotbed.content.text import quoted_file
 from hotbed.scripted import Reply
 from tests.sidecar_mcp.project import odd, tool
 from tests.support.daemon import eventually
@@ -48,7 +49,8 @@ def test_instructions_resources_and_prompts_reach_the_model(project):
     assert "Always knock first." in project.model.requests[-1].json["messages"][0]["content"]
 
     (resource,) = daemon.call("POST", f"/v1/sessions/{session}/resources", {})["resources"]
-    turn = daemon.turn(session, f"See {resource['mention']}, (@odd:note://c), @odd:bad and me@odd:note://d.")
+    text = f"See {resource['mention']}, (@odd:note://c), @odd:bad and me@odd:note://d."
+    turn = daemon.turn(session, f"{text}\n{quoted_file('a.txt', '@odd:note://d')}")
     sent = json.dumps(project.model.requests[-1].json["messages"][-1])
     assert "The text of note://a b" in sent and "The text of note://c" in sent and "of note://d" not in sent
     assert "bad of odd is not attached" in turn.payloads("warning")[0]["message"]

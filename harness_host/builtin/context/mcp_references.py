@@ -14,7 +14,7 @@ async def referenced(
 ) -> Content:
     """Within the limits of tool results. Raises HotbedError for a server's prompt that cannot be had."""
     text = text_of(prompt)
-    if "@" not in text and not text.lstrip().startswith("/"):
+    if not mcp.may_be_referenced(text):
         return ()
     try:
         found = await mcp.referenced(text, reporter)

@@ -96,6 +96,11 @@ class McpTools:
         }
         return self._profile.redact(instructions_text(given, self._instructions_room))
 
+    def may_be_referenced(self, text: str) -> bool:
+        """Quick, since it comes before every first token."""
+        has_sign = "@" in text or text.lstrip().startswith("/")
+        return has_sign and any(f"{source.name.split()[-1]}:" in text for source in self._sources)
+
     async def referenced(self, text: str, reporter: Reporter) -> list[Content]:
         """The server's prompt and the resources that a person's text names. Raises ToolError."""
         from harness_host.tools.mcp import references  # few turns need it

@@ -69,7 +69,8 @@ class Completion:
             self.close()
             self._files = FileSearch(workspace, self._chat.screen.refresh_editor)
         found = [_file_choice(path, typed) for path in self._files.matches(query)]
-        resources = matching(self._fetch("@", _resource_choices), query)
+        words = query.replace(":", ": ", 1)  # so that `@SERVER:WORD` finds the word anywhere in a URI
+        resources = matching(self._fetch("@", _resource_choices), words)
         found = resources + found if ":" in query else found + resources
         if found or self._files.is_searching:
             return Menu(found, 0, start=start, if_empty="Searching…")
