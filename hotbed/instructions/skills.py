@@ -8,7 +8,6 @@ from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
 from hotbed.instructions.front_matter import as_flag, one_line, split_front_matter
 from hotbed.instructions.reader import Reader, real
-from hotbed.settings.home import Home
 
 NAME_LIMIT = 64
 DESCRIPTION_LIMIT = 1024
@@ -44,11 +43,6 @@ def find_skills(reader: Reader) -> dict[str, Skill]:
                 reader.warnings.append(f"The skill {path} is left out: {winner.path} has the same name.")
             texts.add(hash(text))
     return skills
-
-
-def skills_in(workspace: str, home: Home) -> dict[str, Skill]:
-    """For a client to show its user. The turn decides which of them the folder's trust allows."""
-    return find_skills(Reader(real(workspace), home, trusted=True))
 
 
 def _skill_files(reader: Reader) -> Iterator[tuple[Path, bool]]:

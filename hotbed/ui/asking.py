@@ -25,6 +25,11 @@ def request_text(request: PermissionRequest) -> str:
     """Nothing is left out of what a person is asked to approve."""
     if question := request.question:
         return "\n".join([question["text"], *numbered(question["choices"])])
+    if (diff := request.diff) and diff["hunks"] and not diff["omitted"]:
+        lines = (
+            line for hunk in diff["hunks"] for line in (f"@@ line {hunk['new_start']} @@", *hunk["lines"])
+        )
+        return "\n".join([f"{request.tool_name} {diff['path']}", *lines, request.reason])
     arguments = json.dumps(request.tool_args, indent=2, ensure_ascii=False)
     return f"{request.tool_name} {arguments}\n{request.reason}"
 

@@ -7,6 +7,7 @@ from hotbed.ui.reducer import EventReducer
 from hotbed.ui.terminal import AnswerWriter, one_line, report
 
 _INTERRUPTED_LINES = 20
+_TODO_MARKS = {"pending": " ", "in_progress": ">", "completed": "x"}
 
 
 class TurnPrinter:
@@ -28,6 +29,14 @@ class TurnPrinter:
                 self._answer.write(item.text)
             case items.AnswerBreak():
                 self._answer.end_line()
+            case items.CallStarted() if item.call.tool_name == "todo":
+                pass
+            case items.TodoList():
+                report(
+                    "\n".join(
+                        ["> todo", *(f"  [{_TODO_MARKS[todo.status]}] {todo.text}" for todo in item.todos)]
+                    )
+                )
             case items.CallStarted():
                 self._failed_output.clear()
                 report(f"{item.call.indent}> {item.call.title}")

@@ -60,7 +60,7 @@ def changed_lines(diff: CallDiff) -> str:
 
 
 def _hunks(old: bytes, new: bytes, context: int, redact: Callable[[str], str]) -> list[LineHunk] | None:
-    start, end = _far_from_changes(old, new)
+    start, end = far_from_changes(old, new, _BLOCK_BYTES)
     if max(len(old), len(new)) - start - end > _MOST_BYTES:
         return None
     before, after = (_lines(data[start : len(data) - end], redact) for data in (old, new))
@@ -77,9 +77,9 @@ def _lines(data: bytes, redact: Callable[[str], str]) -> list[bytes]:
     return io.BytesIO(hidden).readlines()
 
 
-def _far_from_changes(old: bytes, new: bytes) -> tuple[int, int]:
-    """How many bytes at each end are whole lines that lie at least a block from any change."""
-    shared, block, start, end = min(len(old), len(new)), _BLOCK_BYTES, 0, 0
+def far_from_changes(old: bytes, new: bytes, block: int) -> tuple[int, int]:
+    """How many bytes at each end are whole lines that lie at least `block` bytes from any change."""
+    shared, start, end = min(len(old), len(new)), 0, 0
     while start + block <= shared and old[start : start + block] == new[start : start + block]:
         start += block
     while (

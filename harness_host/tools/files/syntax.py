@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from harness_host.tools.files.difference import far_from_changes
+
 if TYPE_CHECKING:
     from tree_sitter import Language
 
@@ -33,6 +35,7 @@ _GRAMMARS = {
     }.items()
     for suffix in suffixes.split()
 }
+_DEFINITIONS = (b"\n\ndef ", b"\n\nasync def ", b"\n\nclass ")
 _JSON_WITH_COMMENTS = ("/tsconfig", "/jsconfig", "/.vscode/", "devcontainer", "/.eslintrc")
 
 
@@ -47,6 +50,8 @@ def syntax_remark(path: str, old: bytes | None, new: bytes) -> str:
     if check is None or max(len(old or b""), len(new)) > LARGEST_BYTES:
         return ""
     try:
+        if check is _python and old and not _python(_definitions_around_changes(old, new)):
+            return ""
         if not (fault := check(new)) or (old and old.strip() and check(old)):
             return ""
     except (RecursionError, MemoryError, TimeoutError):  # too much for the parser, so nothing is known
@@ -80,6 +85,16 @@ def _python(content: bytes) -> _Fault | None:
         message = f"{getattr(error, 'msg', error)} (for Python {version})"
         return _Fault(getattr(error, "lineno", 1) or 1, message)
     return None
+
+
+def _definitions_around_changes(old: bytes, new: bytes) -> bytes:
+    """If these parse, the change has not broken the file, and a long one need not be parsed whole."""
+    start, end = far_from_changes(old, new, 256)
+    starts = (new.rfind(keyword, 0, start) + 1 for keyword in _DEFINITIONS)
+    ends = (
+        found for keyword in (*_DEFINITIONS, b"\n\n@") if (found := new.find(keyword, len(new) - end)) >= 0
+    )
+    return new[max(starts) : min(ends, default=len(new))]
 
 
 def _json(content: bytes) -> _Fault | None:
