@@ -38,6 +38,17 @@ def test_instructions_reach_the_model(daemon, model):
     assert b"Run the tests with: make check" in model.requests[0].body
 
 
+def test_a_saved_prompt_gets_its_arguments(daemon, model):
+    run_opening_example("saved-prompts.md", daemon)
+    assert b"Review README.md, and look above all at the examples." in model.requests[0].body
+
+
+def test_a_plan_is_revised_and_then_carried_out(daemon, model, workspace):
+    model.say("Plan.", "Better plan.", Reply(calls=[("write", {"path": "a.txt", "content": "new"})]))
+    assert run_opening_example("plan-mode.md", daemon).count("--accept-plan") == 2
+    assert (workspace / "a.txt").exists()
+
+
 def test_a_named_model_is_the_one_asked(unstarted, model):
     run_opening_example("models.md", unstarted())
     assert (model.requests[0].path, model.requests[0].json["model"]) == ("/v1/messages", "claude-sonnet-5-6")

@@ -108,6 +108,14 @@ def test_a_terminal_is_asked_and_shown_escapes_as_text(terminal, model, workspac
     assert (workspace / "a.txt").exists() == written
 
 
+def test_a_terminal_is_asked_whether_to_carry_out_a_plan(terminal, model, workspace):
+    todo = ("todo", {"todos": [{"text": "Write it", "status": "in_progress"}]})
+    model.say("The plan.", Reply(calls=[todo, *WRITE.calls]))
+    screen = terminal("run", "--plan", "--permission-mode", "ask", "hi").sees("Carry out this plan?")
+    screen.type("y\r").sees("[>] Write it").sees("@@ line 1 @@").sees("Allow?")
+    assert screen.type("y\r").exit_code() == 0 and (workspace / "a.txt").exists()
+
+
 def test_files_and_images_are_attached(daemon, model, workspace):
     (workspace / "a.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
     (workspace / "picture").write_bytes(PNG)
