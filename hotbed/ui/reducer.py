@@ -63,6 +63,7 @@ class EventReducer:
     def __init__(self) -> None:
         self._open = OpenCalls()
         self._connections: dict[str, str] = {}  # the reasons of their requests, by id
+        self._server_questions: set[str] = set()  # by id
         self._outputs: dict[str, GrowingText] = {}  # by key
         self._input: GrowingText | None = None
 
@@ -97,6 +98,12 @@ class EventReducer:
                 yield items.TodoList(payload.todos)
             case events.PermissionRequested():
                 yield self._approval(payload)
+            case events.PermissionResolved() if payload.request_id in self._server_questions:
+                self._server_questions.discard(payload.request_id)
+                unanswered = (
+                    "" if payload.allowed else f"  the server's question got no answer: {payload.reason}"
+                )
+                yield items.ApprovalClosed(payload.request_id, unanswered)
             case events.PermissionResolved():
                 yield items.ApprovalClosed(
                     payload.request_id, _denial(payload, self._connections.pop(payload.request_id, ""))
@@ -147,6 +154,8 @@ class EventReducer:
     def _approval(self, payload: events.PermissionRequested) -> Item:
         call = ShownCall(payload.request_id, payload.tool_name, payload.tool_args, payload.parent_call_id)
         call.diff = payload.diff
+        if payload.question and payload.question.server:
+            self._server_questions.add(payload.request_id)
         if payload.tool_name == events.NETWORK_TOOL and not payload.call_id:
             self._connections[payload.request_id] = payload.reason
         elif key := self._open.key_of(payload.call_id, call):
