@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 python=${PYTHON:-.venv/bin/python}
 known="feed-under-crashes prometheus typescript acpx zed ollama llama-server litellm early-upload opencode harnesses ordinary-work restarts systemd"
-known="$known mcp-conformance mcp-everything mcp-playwright mcp-git"
+known="$known terminal mcp-conformance mcp-everything mcp-playwright mcp-git"
 
 # With only loopback, where the system allows that, so that a server contacts nothing else.
 offline() {
@@ -52,6 +52,10 @@ run() {
     restarts) "$python" -m pytest -q -m live tests/live/test_restarts.py ;;
     systemd)
         "$python" -m tests.live.container && offline "$python" -m pytest -q -m live tests/live/test_systemd.py
+        ;;
+    terminal)
+        "$python" -m tests.live.test_terminal &&
+            offline env PATH="$PATH:$PWD/.live/tmux/bin" "$python" -m pytest -q -m live tests/live/test_terminal.py
         ;;
     opencode) "$python" -m pytest -q -m live tests/live/test_opencode.py ;;
     *)

@@ -26,7 +26,7 @@ def chat(
     import asyncio
 
     from hotbed.content.text import well_formed
-    from hotbed.ui.chat.loop import run_chat
+    from hotbed.ui.chat.start import run_chat
 
     resuming = latest or session_id is not None
     asyncio.run(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import threading
 from pathlib import Path
@@ -13,7 +14,10 @@ from hotbed.scripted import Reply
 from scripts.screens.picture import DARK, LIGHT, picture
 from scripts.screens.tmux import Tmux
 from tests.e2e.agent.user import put
-from tests.support.daemon import HOTBED, eventually
+from tests.e2e.clients.test_login import NO_MODEL
+from tests.live import servers
+from tests.support.daemon import HOTBED, KEY, alive, eventually, running_daemon
+from tests.support.vendor_server import vendor_server
 
 pytestmark = pytest.mark.live
 
@@ -118,3 +122,34 @@ def test_escape_cancels_and_the_shell_gets_a_clean_terminal_back(daemon, model, 
         eventually(lambda: shell.text().endswith("$"))
         text = shell.type("echo $((6 * 7))nd").press("Enter").sees("42nd").text()
     assert text.count("Begun") == 1 and "──" not in text and "workspace mode" not in text
+
+
+def test_with_no_model_the_chat_logs_in_sends_its_prompt_and_then_offers_the_others(tmp_path, workspace):
+    with running_daemon(tmp_path, **NO_MODEL) as daemon, vendor_server(KEY) as server:
+        names = ("claude-sonnet-4-6", "claude-haiku-4-5")
+        server.documents["/v1/models"] = {"data": [{"id": name} for name in names]}
+        env = {name: value for name, value in daemon.env.items() if value} | {
+            "ANTHROPIC_BASE_URL": server.url
+        }
+        with Tmux([*HOTBED, "chat", "fix it"], workspace, env, 80, 50) as chat:
+            chat.sees("There is no model to use yet")
+            save(chat, "no-model")
+            chat.press("Enter").sees("Provider").type("anthropic").press("Enter").sees("API key")
+            chat.type(KEY).press("Enter").sees("Model, by number").type(names[0]).press("Enter")
+            chat.sees("first token").type("/model").press("Enter").sees("current · 1M window, $3 in")
+            save(chat, "models")
+            chat.type("haiku").press("Enter").sees(f"anthropic/{names[1]} · workspace mode")
+            assert KEY not in chat.text()
+        assert server.prompts[0].json["model"] == names[0] and b"fix it" in server.prompts[0].body
+
+
+def test_closing_the_window_ends_the_chat_its_command_and_its_unused_session(daemon, workspace):
+    with Tmux(HOTBED, workspace, daemon.env, 80, 24) as chat:
+        chat.sees("workspace mode").type("!echo pids=$PPID,$$,; sleep 600").press("Enter").sees("pids=", 2)
+        pids = eventually(lambda: re.search(r"pids=(\d+),(\d+),", chat.text())).groups()
+    eventually(lambda: not any(alive(int(pid)) for pid in pids))
+    assert not daemon.call("GET", "/v1/sessions")["sessions"]
+
+
+if __name__ == "__main__" and not shutil.which("tmux"):
+    servers.install_package("tmux")

@@ -26,6 +26,7 @@ class Status:
     model: str = ""
     thinking: str = "default"
     mode: str = ""
+    can_plan: bool = True  # which only the built-in harness does
     is_planning: bool = False
     has_plan: bool = False  # the last turn proposed one
     branch: str = ""

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import os
 import re
+import signal
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -32,15 +33,8 @@ from hotbed.ui.rules import ANSWERS
 
 _COMMAND = re.compile(r"(/[^\s/]+)(?:\s+(.*))?", re.DOTALL)  # and so not a path, such as /etc/hosts
 _EXIT_LIMIT_S = 3.0
+_AWAY_S = 10.0  # without a key, in which the person may have changed the branch
 HINT_EVERY_S = 2.0  # of typing, which keeps an early upload open
-
-
-async def run_chat(session_id: str | None, resuming: bool, settings: dict[str, object], prompt: str) -> None:
-    settings = settings | {"approvals": "wait"}  # so that leaving the chat denies nothing
-    async with AsyncClient() as client:
-        opening = client.resume if resuming else client.session
-        session = await opening(session_id, settings=settings, can_answer=True)
-        await Chat(client, session, settings).run(prompt)
 
 
 class Chat:
@@ -62,6 +56,11 @@ class Chat:
         if prompt:
             self.on_enter(prompt)
         requesting = asyncio.create_task(self._make_requests())
+        requesting.add_done_callback(
+            lambda _: self._screen.exit()
+        )  # only a bug ends it, which is raised below
+        for ending in (signal.SIGHUP, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(ending, self._screen.exit)
         try:
             await self._editor.run()
         except EOFError:  # the terminal has been closed
@@ -78,6 +77,8 @@ class Chat:
                 await asyncio.wait_for(self._chat.leave(), _EXIT_LIMIT_S)
             self._pastes.close()
             self._screen.flush()
+        with contextlib.suppress(asyncio.CancelledError):
+            await requesting
 
     def footer(self, columns: int) -> StyleAndTextTuples:
         return footer(self._status, columns)
@@ -103,6 +104,8 @@ class Chat:
 
     def on_typing(self) -> None:
         if time.monotonic() >= self._next_hint_at and not self._turns.holds_session:
+            if time.monotonic() > self._next_hint_at + _AWAY_S:
+                self._chat.watch.update_figures()
             self._next_hint_at = time.monotonic() + HINT_EVERY_S
             self._request(self._prewarm)
 

@@ -25,6 +25,7 @@ _PARSER = (
     .disable(["reference", "image"])
 )
 _OPEN_CODE_LINES = 4  # of a fence, before the earlier ones settle
+_LIVE_LINE_CHARACTERS = 4000
 _CODE_STYLES = {
     syntax.Comment: "dim",
     syntax.Keyword: "magenta",
@@ -135,6 +136,7 @@ class MarkdownStream:
         lines = self._text.split("\n")
         if len(lines) > height + 2:
             lines = lines[:2] + lines[-height:]
+        lines = [line[-_LIVE_LINE_CHARACTERS:] for line in lines]
         return self._block(lines) if self._text.strip() else None
 
     def _block(self, lines: list[str]) -> Block:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hotbed.errors import HotbedError
-from hotbed.processes.reaper import describe_exit
 from hotbed.ui.chat.screen import Screen
 
 
@@ -26,8 +25,6 @@ async def edited(screen: Screen, text: str) -> str:
     with tempfile.TemporaryDirectory(prefix="hotbed-") as folder:
         path = Path(folder, "prompt.md")
         path.write_text(text, encoding="utf-8", errors="replace")
-        if status := await run_on_terminal(screen, ["/bin/sh", "-c", f"{editor} {shlex.quote(str(path))}"]):
-            raise HotbedError(
-                "bad_request", f"`{editor}` {describe_exit(status)}, so the prompt is as it was."
-            )
+        if await run_on_terminal(screen, ["/bin/sh", "-c", f"{editor} {shlex.quote(str(path))}"]):
+            raise HotbedError("bad_request", f"`{editor}` failed, so the prompt is as it was.")
         return path.read_text(encoding="utf-8-sig", errors="replace").rstrip("\n")

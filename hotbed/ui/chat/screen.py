@@ -26,7 +26,8 @@ from rich.text import Text
 from hotbed.ui.chat.blocks import Block, Row, RowRenderer, plain_text, shared_start
 from hotbed.ui.terminal import BELL
 
-_FRAME_S, _SPIN_S = 0.04, 0.1
+_FRAME_S, _SPIN_S, _LONGEST_REST_S = 0.04, 0.1, 0.3
+_REST_PER_FRAME = 8  # times what a frame took passes before the next, so that few keys wait for one
 _RENDER_S = 0.008  # of finished blocks in one frame, so that a long history holds up no key
 _ESCAPE_S = 0.05  # for the rest of a key's escape sequence
 _EXPANDABLE = 50
@@ -54,7 +55,7 @@ class Screen:
         self._folded: deque[Callable[[], RenderableType]] = deque(maxlen=_EXPANDABLE)
         self._drawn: list[Row] = []  # the live rows that are on the screen
         self._timer: asyncio.TimerHandle | None = None
-        self._is_due, self._last_frame_at = True, 0.0
+        self._is_due, self._next_frame_at = True, 0.0
         self._editor_cells: Cells | None = None
         self._output = _Output(
             sys.stdout,
@@ -108,7 +109,7 @@ class Screen:
 
     def refresh(self) -> None:
         """Draw a frame: at once, unless there has just been one."""
-        self._draw_in(self._last_frame_at + _FRAME_S - time.monotonic())
+        self._draw_in(self._next_frame_at - time.monotonic())
 
     def refresh_editor(self) -> None:
         self._app.invalidate()
@@ -162,7 +163,7 @@ class Screen:
             self._output.flush()
 
     def _draw_frame(self, room: int) -> None:
-        columns = self._size.columns
+        columns, began = self._size.columns, time.thread_time()
         blocks = list(self._live_blocks(max(1, room - 2)))  # first, since it may finish some
         finished = self._take_finished()
         live = [] if self._finished else [row for b in blocks for row in self._renderer.rows(b, columns)]
@@ -178,9 +179,10 @@ class Screen:
             self._rewrite_in_place(live, cells.get_cursor_position(self._app.layout.current_window).y)
         else:
             self._rewrite(finished, live)
-        self._drawn, self._is_due, self._last_frame_at = live, False, time.monotonic()
+        rest_s = min(max(_FRAME_S, _REST_PER_FRAME * (time.thread_time() - began)), _LONGEST_REST_S)
+        self._drawn, self._is_due, self._next_frame_at = live, False, time.monotonic() + rest_s
         if blocks or self._finished:
-            self._draw_in(0 if self._finished else _SPIN_S)
+            self._draw_in(0 if self._finished else max(_SPIN_S, rest_s))
 
     def _rewrite_in_place(self, live: list[Row], cursor_row: int) -> None:
         """The cursor goes back to where it was, even if the window has been resized and has not yet said so."""

@@ -13,6 +13,7 @@ from hotbed.client.session import AsyncSession
 from hotbed.errors import HotbedError
 from hotbed.protocol.effective_settings import EffectiveSettings
 from hotbed.protocol.replies import SessionDetail
+from hotbed.settings.harnesses import BUILT_IN
 from hotbed.ui import items
 from hotbed.ui.chat.blocks import plain_text
 from hotbed.ui.chat.editor import Editor
@@ -105,6 +106,7 @@ class ChatSession:
         status.mode, status.thinking = effective.permission_mode, effective.thinking
         status.window = effective.context_window or status.window
         status.is_planning, self.workspace = info.plan, info.workspace
+        status.can_plan = effective.harness == BUILT_IN
         status.has_plan &= info.plan
         self.used_modes = self.used_modes or [status.mode]
 

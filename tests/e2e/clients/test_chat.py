@@ -10,7 +10,7 @@ READY = "Ctrl-D leaves"
 
 def test_a_paste_is_one_prompt_and_markdown_streams_with_escapes_shown(terminal, model):
     model.say(reply := held("**List<T>** \x1b]0;x\x07", " end"))
-    chat = terminal("chat", columns=60).sees(READY).type("\x1b[200~one\ntwo\x1b[201~\r")
+    chat = terminal("chat").sees(READY).type("\x1b[200~one\ntwo\x1b[201~\r")
     chat.sees(r"List<T> \x1b]0;x")
     reply.hold.set()
     chat.sees("first token").sees("(hotbed").sees(" out").type("\x1b[A\r").sees("first token", 2)

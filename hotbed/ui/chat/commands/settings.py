@@ -22,7 +22,7 @@ _MODES = {
     "full": "Has no sandbox, and asks nothing",
     PLAN: "Changes nothing until you accept its plan",
 }
-_ALWAYS_CYCLED = ("ask", "workspace", PLAN)
+_ALWAYS_CYCLED = ("ask", "workspace")
 
 
 async def models(chat: ChatSession) -> list[Choice]:
@@ -79,7 +79,8 @@ async def mode(chat: ChatSession, name: str) -> None:
 async def next_mode(chat: ChatSession) -> None:
     """The key never leads to `full`, or to `read-only`, in a chat that has not been in that mode."""
     current = _current_mode(chat)
-    cycle = [name for name in _MODES if name in (*_ALWAYS_CYCLED, *chat.used_modes, current)]
+    cycled = {*_ALWAYS_CYCLED, *chat.used_modes, current, *([PLAN] if chat.status.can_plan else [])}
+    cycle = [name for name in _MODES if name in cycled]
     await _enter_mode(chat, cycle[(cycle.index(current) + 1) % len(cycle)] if current else PLAN)
     if chat.turns.holds_session:
         chat.tell(f"The mode is {_current_mode(chat)} from the next turn.")
