@@ -1,5 +1,6 @@
 """The input line with its menu and the footer, and what each key does there."""
 
+import contextlib
 import os
 import signal
 from typing import Protocol
@@ -51,10 +52,18 @@ class EditorContent(Protocol):
     def on_image_key(self) -> None: ...
 
 
+class _History(FileHistory):
+    def store_string(self, string: str) -> None:
+        """A full disk must not keep a prompt from being sent. Beside a remote daemon, the folder may be new."""
+        with contextlib.suppress(OSError):
+            os.makedirs(os.path.dirname(self.filename), mode=0o700, exist_ok=True)
+            super().store_string(string)
+
+
 class Editor:
     def __init__(self, content: EditorContent, screen: Screen, pastes: Pastes, history_file: str) -> None:
         self._content, self._screen, self._pastes = content, screen, pastes
-        self._buffer = Buffer(history=FileHistory(history_file), on_text_changed=self._on_change)
+        self._buffer = Buffer(history=_History(history_file), on_text_changed=self._on_change)
         self._picker: Picker | None = None
         self._selected: tuple[str, str] | None = None  # a menu's `about`, and the value of its choice
         self._menu_is_closed = False
@@ -165,7 +174,7 @@ class Editor:
     def _escape(self) -> None:
         if self._picker:
             self._close_picker(None)
-        elif (menu := self._menu()) and not menu.about:
+        elif (menu := self._menu()) and menu.choices and not menu.about:
             self._menu_is_closed = True
         else:
             self._content.on_interrupt()
@@ -198,6 +207,13 @@ class Editor:
         def delete_paste(_: KeyPressEvent) -> None:
             buffer.delete_before_cursor(self._pastes.ending(buffer.document.text_before_cursor))
 
+        @keys.add("<bracketed-paste>", filter=editing)
+        def paste(event: KeyPressEvent) -> None:
+            if event.data:
+                self.insert(self._pastes.fold(event.data))
+            else:  # some terminals paste an image so
+                content.on_image_key()
+
         for key in (["escape", "enter"], ["c-j"]):
             keys.add(*key, filter=composing)(lambda _: buffer.insert_text("\n"))
         for key in (["c-g"], ["c-x", "c-e"]):
@@ -211,9 +227,6 @@ class Editor:
         keys.add("escape", filter=editing & alone, eager=True)(lambda _: self._escape())
         keys.add("c-c", filter=editing)(lambda _: self._interrupt())
         keys.add("<sigint>")(lambda _: self._interrupt())
-        keys.add("<bracketed-paste>", filter=editing)(
-            lambda event: self.insert(self._pastes.fold(event.data))
-        )
         keys.add("c-v", filter=composing)(lambda _: content.on_image_key())
         keys.add("c-o")(lambda _: self._screen.expand())
         keys.add("c-l")(lambda _: self._screen.clear())

@@ -85,8 +85,11 @@ class FileSearch:
     def matches(self, query: str) -> list[str]:
         """The best so far, without waiting. `refresh` is called as better ones are found."""
         if query.startswith(("/", "~", "./", "../")):
-            return self._in_folder(query)
-        if (query := query.lower()) != self._query:
+            if query != self._query:
+                self.stop()
+                self._query, self._found = query, [path for path in self._found if path.startswith(query)]
+                self._searching = asyncio.create_task(self._search_folder(query))
+        elif (query := query.lower()) != self._query:
             if self._listing is None or (self._query is None and _is_stale(self._listing)):
                 self._listing = _Listing(self.workspace)
             self.stop()
@@ -133,6 +136,10 @@ class FileSearch:
             self._found = shown
             self._refresh()
         return best
+
+    async def _search_folder(self, query: str) -> None:
+        self._found = await asyncio.to_thread(self._in_folder, query)
+        self._refresh()
 
     def _in_folder(self, query: str) -> list[str]:
         """A path that may lead out of the workspace is completed as a shell would."""

@@ -53,7 +53,9 @@ class Chat:
     async def run(self, prompt: str) -> None:
         self._request(self._chat.enter)
         self._request(self._get_ready)
-        if prompt:
+        if prompt.startswith("!"):  # as Markdown's images do. Only what is typed here is run
+            self._request(partial(self._chat.say, prompt))
+        elif prompt:
             self.on_enter(prompt)
         requesting = asyncio.create_task(self._make_requests())
         requesting.add_done_callback(
@@ -95,6 +97,8 @@ class Chat:
     def menu(self, draft: Document) -> Menu | None:
         if completions := self._completion.menu(draft.text_before_cursor):
             return completions
+        if draft.text.startswith("!"):
+            return Menu((), if_empty="Enter runs this in your shell, outside the sandbox")
         if shown := self._turns.shown_request:
             return approvals.answers(shown[1], draft.text)
         return approvals.plan_answers(self._status.mode, draft.text) if self._offers_plan else None

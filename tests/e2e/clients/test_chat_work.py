@@ -48,7 +48,7 @@ def test_a_turn_is_seen_as_it_happens_and_again_after_a_resume(terminal, model, 
     last = Reply("Done.", input_tokens=25_000)
     model.say(writing, Reply(calls=[("bash", {"command": command})]), last, "Heard.")
     daemon.env["HB_CONTEXT_WINDOW"] = "100000"
-    chat = terminal("chat", "--name", "seen", "do", "it").sees("row 25")
+    chat = terminal("chat", "--name", "seen", "!do", "it").sees("row 25")
     assert not (workspace / "long.txt").exists()
     writing.hold.set()
     chat.sees("✓ write long.txt +60").sees("  130")
@@ -60,7 +60,7 @@ def test_a_turn_is_seen_as_it_happens_and_again_after_a_resume(terminal, model, 
     chat.type("/clear\r")
     eventually(lambda: "Heard." not in chat.text)
     chat.type("/resume\r").sees("Resume a session").type("nothing").sees("Nothing matches")
-    chat.type("\x15elsewhere").sees("▸ do it").type("\r").sees("✓ write long.txt +60").sees("✓ bash seq 100")
+    chat.type("\x15elsewhere").sees("▸ !do it").type("\r").sees("✓ write long.txt +60").sees("✓ bash seq 100")
 
 
 def test_a_plan_changes_nothing_until_it_is_accepted_in_the_mode_that_was_last_used(

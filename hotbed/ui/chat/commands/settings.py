@@ -37,10 +37,15 @@ async def model(chat: ChatSession, name: str) -> None:
         current = chat.status.model
         return _marked(sorted(await models(chat), key=lambda each: each.value != current), current)
 
-    if picked := name or await chat.editor.pick("Pick a model", listed):
+    if picked := name or await chat.editor.pick("Pick a model", listed, search=_as_typed):
         await chat.change(model=picked)
         await chat.store_choices()
         chat.tell(f"The model is {chat.status.model}.")
+
+
+async def _as_typed(name: str) -> list[Choice]:
+    """A server may have more models than it lists."""
+    return [Choice(name, name, "not listed")] if "/" in name and " " not in name else []
 
 
 async def levels(_: ChatSession) -> list[Choice]:
