@@ -42,6 +42,7 @@ class Chat:
         self._requests: asyncio.Queue[Request] = asyncio.Queue()
         self._request = self._requests.put_nowait
         self._screen, self._pastes = Screen(self._live_blocks), Pastes()
+        os.makedirs(client.home.state, 0o700, exist_ok=True)  # no daemon has, if it is a remote one
         history_file = os.path.join(client.home.state, "chat_history")
         self._editor = Editor(self, self._screen, self._pastes, history_file)
         self._chat = ChatSession(client, session, settings, self._screen, self._editor, self._request)

@@ -102,7 +102,9 @@ def over_socket(path):
 
 def keep_at_home(case, daemon, session):
     """Point a generated request at a real session, and at no folder or server but the test's own."""
-    endless = case.path.endswith(("{session_id}/events", "/v1/events"))
+    endless = case.path.endswith("{session_id}/events")
+    if case.path == "/v1/events":  # endless too, unless its position has expired
+        case.headers = {"Last-Event-ID": "1"}
     if (
         re.fullmatch(r"\w{1,64}", str((case.path_parameters or {}).get("session_id", "")), re.ASCII)
         and not endless
