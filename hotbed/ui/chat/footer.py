@@ -69,14 +69,16 @@ def branch_of(workspace: str) -> str:
     return ""
 
 
-def context_tokens(records: list[Document]) -> int | None:
-    """By the latest reply's usage, unless the context has been cut since."""
+def context_tokens(records: list[Document], known: int | None = None) -> int | None:
+    """By the latest reply's usage, unless turns have been taken back since. An event tells of a compaction."""
     for record in reversed(records):
-        if record["type"] in ("compaction", "rewind", "withdrawal"):
+        if record["type"] in ("rewind", "withdrawal"):
+            return None
+        if record["type"] == "compaction":
             break
         if record["type"] == "assistant" and (usage := record.get("usage")):
             return int(usage.get("input_tokens", 0) + usage.get("output_tokens", 0))
-    return None
+    return known
 
 
 def _parts(status: Status, *, is_short: bool) -> list[_Part]:

@@ -43,7 +43,12 @@ class Pastes:
 
         try:
             content = ImageGrab.grabclipboard()
-        except (NotImplementedError, OSError) as error:
+        except NotImplementedError:
+            raise HotbedError(
+                "bad_request",
+                "Reading the clipboard needs a desktop, with wl-paste or xclip. Give the image's path instead.",
+            ) from None
+        except OSError as error:
             raise HotbedError(
                 "bad_request", f"The clipboard cannot be read: {error}. Give the image's path instead."
             ) from None

@@ -99,7 +99,9 @@ class Screen:
 
     def clear(self) -> None:
         """The window, and not the scrollback."""
-        self._drawn, self._is_due = [], True
+        self._app.renderer.erase()
+        self._erase_live_rows()  # some terminals move the window's rows into the scrollback
+        self._is_due = True
         self._app.renderer.clear()
         self._app.invalidate()
 

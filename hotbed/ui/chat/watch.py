@@ -93,7 +93,8 @@ class Watch:
         status.cost_usd = (await session.info()).get("cost_usd")
         if self._may_be_rewound or self._turns.holds_session:
             self._may_be_rewound = False
-            status.tokens = context_tokens([r async for r in session.history(last=_LAST_STEP_RECORDS)])
+            records = [record async for record in session.history(last=_LAST_STEP_RECORDS)]
+            status.tokens = context_tokens(records, status.tokens)
 
 
 async def _prompt_of(session: AsyncSession, input_id: str) -> str | None:
