@@ -216,7 +216,7 @@ class HotbedAgent:
         return opened.options
 
     def _settings_for(self, opening: Opening, buffers: BufferServer) -> dict[str, object]:
-        settings = dict(self._settings)
+        settings = {**self._settings, "ask_user": True}
         if opening.directories:
             settings["additional_directories"] = opening.directories
         if self._editor.reads_files:

@@ -57,6 +57,9 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     approvals: Annotated[ApprovalMode, _about("`wait`: requests wait for a person, connected or not")] = (
         "connected"
     )
+    ask_user: Annotated[bool, _about("The agent may put questions to a connected client that answers")] = (
+        False
+    )
     suspend_after_ms: Annotated[int, _count("How long a turn keeps its slot while a client is asked")] = 5000
     writable_roots: Annotated[tuple[str, ...], _paths("Further folders that tools may write to")] = ()
     additional_directories: Annotated[tuple[str, ...], _paths("The same, and the model is told of them")] = ()

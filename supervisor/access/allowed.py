@@ -62,7 +62,7 @@ _FIELDS: Mapping[type[Struct], set[str]] = {
 _SETTINGS = {
     *("model", "fast_model", "fallback_model", "thinking", "context_window", "max_output_tokens"),
     *("max_retries", "max_steps", "max_turn_tokens", "max_turn_ms"),
-    *("permission_mode", "plan", "approvals", "network_allow"),
+    *("permission_mode", "plan", "ask_user", "approvals", "network_allow"),
 }
 
 

@@ -325,7 +325,8 @@ class Profiles:
             agent=with_caller_tools(agent.definition, caller_tools),
             caller_tools=caller_tools,
             # The first turn decides, since a change of tools would cost the provider's cache.
-            asks_user=kept.asks_user or (settings.approvals == "wait" and not session.row.turns),
+            asks_user=kept.asks_user
+            or ((settings.approvals == "wait" or settings.ask_user) and not session.row.turns),
             secrets=tuple(sorted(secrets | concealable(mcp.secrets()))),
             mcp=McpAccess(self._sidecar.token, rules) if rules else None,
         )

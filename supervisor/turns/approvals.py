@@ -37,6 +37,8 @@ class OpenRequest:
 
 
 class Approvals:
+    _takes_questions = False  # from the agent, though the turn does not wait
+
     is_promised = False  # by a client that took a 202
 
     def __init__(self, writer: TurnWriter, slot: Slot) -> None:
@@ -53,6 +55,7 @@ class Approvals:
 
     def use_settings(self, settings: TurnSettings) -> None:
         self.waits = settings.approvals == "wait" and not self._writer.row.aside
+        self._takes_questions = settings.ask_user
         self._patience_s = settings.suspend_after_ms / 1000
 
     @property
@@ -179,7 +182,8 @@ class Approvals:
         self._writer.publish(waiting.request)
         self._writer.write()
         question = waiting.request.question
-        answerable = bool(question.server and self.listeners[True]) if question else self.attended
+        may_ask = question and (question.server or self._takes_questions)
+        answerable = bool(may_ask and self.listeners[True]) if question else self.attended
         if not (self.waits or answerable):
             self._refuse(request_id, NOBODY)
             return

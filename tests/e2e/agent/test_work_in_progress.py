@@ -73,3 +73,13 @@ def test_the_todo_list_reaches_clients_and_outlasts_compactions(user):
         assert user.daemon.follow(user.session, user.post("compact", **user.caller)["input_id"]).finish()
     user.turn()
     assert user.sent.count("Mend the parser") == 1 and "[pending] Mend the parser" in user.sent
+
+
+def test_a_connected_client_that_takes_questions_gets_them_with_their_choices(user):
+    user.settings["ask_user"] = True
+    user.model.say(Reply(calls=[("ask_user", {"question": "Which colour?", "choices": ["red", "blue"]})]))
+    turn = user.begin(can_answer=True)
+    request = turn.until("permission_request")["payload"]
+    user.post(f"permissions/{request['request_id']}", allow=True, message=request["question"]["choices"][1])
+    assert turn.finish().outcome == "success"
+    assert user.model.requests[-1].tool_results == ["The user answered: blue"]
