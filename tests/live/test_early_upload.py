@@ -11,7 +11,7 @@ from tests.support.daemon import eventually
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
 TYPING_S = 10  # the pause is what is under test
-HISTORY = "understanding " * 1200  # many bytes in few tokens
+HISTORY = "understanding " * 700  # many bytes in few tokens, so that a window of 8,192 needs no compaction
 LLAMA_APIS = {"openai": "/v1", "openai-responses": "/v1", "anthropic": ""}
 
 
@@ -25,7 +25,7 @@ def begin_typing(daemon, **body):
 def outcome_of_next_turn(daemon, session, **body):
     turn = daemon.turn(session, **body)
     assert turn.outcome in ("success", "limit"), turn.events[-1]
-    assert "model_retry" not in turn.types
+    assert not turn.payloads("model_retry")
     return daemon.ttft(turn.input_id).partition(" early_upload=")[2].split()[0]
 
 
