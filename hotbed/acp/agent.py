@@ -95,17 +95,15 @@ class HotbedAgent:
 
     async def show_options(self, request: requests.ShowOptions) -> Json:
         """Nothing is created or stored."""
-        cwd, plans = absolute(request.cwd, "cwd"), False
+        cwd = absolute(request.cwd, "cwd")
         if request.session_id is None:
             shown = await self._client.effective_settings(workspace=cwd, settings=self._settings)
         else:
             session = await self._client.resume(request.session_id)
             info = await _detail_in(session, cwd)
             session.configure(settings=within_limit(self._settings, info.max_permission_mode))
-            shown, plans = await session.effective_settings(), info.plan
-        return SessionOptions(
-            read_reply(shown, EffectiveSettings), plans, await self._models.soon(cwd)
-        ).state()
+            shown = await session.effective_settings()
+        return SessionOptions(read_reply(shown, EffectiveSettings), await self._models.soon(cwd)).state()
 
     async def list_sessions(self, request: requests.ListSessions) -> Json:
         cwd = request.cwd

@@ -30,9 +30,7 @@ from hotbed.protocol.buffers import (
 from hotbed.sandbox.paths import is_within
 from hotbed.settings.home import Home
 
-_ANSWER_S = 5
 _RELOAD_S = 0.5  # for an editor to notice that a file has changed
-_NO_ANSWER = (RpcFailure, TimeoutError)
 _JUST_BOUND_S = 60
 
 
@@ -109,20 +107,18 @@ class BufferServer:
         if _hash(await self._text(written.path, written.saved)) not in (known.buffer, saved):
             return BufferState(problem="it has changed meanwhile")
         try:
-            async with asyncio.timeout(_ANSWER_S):
-                params = self._params(written.path) | {"content": written.saved}
-                await self._editor.request("fs/write_text_file", params, object)
-        except _NO_ANSWER as error:
-            return BufferState(problem=str(error) or "the editor did not answer")
+            params = self._params(written.path) | {"content": written.saved}
+            await self._editor.request("fs/write_text_file", params, object)
+        except RpcFailure as error:
+            return BufferState(problem=str(error) or "the editor refused")
         self._versions[written.path] = _Versions(saved, saved, was_clean=True)
         return BufferState()
 
     async def _text(self, path: str, saved: str) -> str | None:
         """None if the editor does not give it, as for a file outside its project."""
         try:
-            async with asyncio.timeout(_ANSWER_S):
-                reply = await self._editor.request("fs/read_text_file", self._params(path), FileText)
-        except _NO_ANSWER:
+            reply = await self._editor.request("fs/read_text_file", self._params(path), FileText)
+        except RpcFailure:
             return None
         text = as_buffer_text(reply.content)
         if _hash(text) == _hash(saved):

@@ -48,7 +48,6 @@ def within_limit(settings: Mapping[str, object], limit: PermissionMode | None) -
 @dataclass
 class SessionOptions:
     settings: EffectiveSettings
-    plans: bool = False
     models: Sequence[UsableModel] = ()
 
     @property
@@ -58,7 +57,7 @@ class SessionOptions:
 
     @property
     def mode(self) -> str:
-        return PLAN if self.plans else self.settings.permission_mode
+        return PLAN if self.settings.plan else self.settings.permission_mode
 
     def state(self) -> Update:
         """As in the reply that opens a session. `modes` is for editors that lack config options."""

@@ -45,9 +45,10 @@ class EditorSession:
         self._tasks: set[asyncio.Task[None]] = set()
         self._commands: list[Update] = []
         self._title = ""
+        self._choosing = asyncio.Lock()
 
     async def open(self, choices: Mapping[str, object]) -> None:
-        self.options = SessionOptions(await self._effective_settings(), (await self.session.info())["plan"])
+        self.options = SessionOptions(await self._effective_settings())
         for option, value in choices.items():
             await self.choose(option, value)
         if self._view.editor.reads_files:
@@ -74,21 +75,14 @@ class EditorSession:
         if not self.options.is_built_in and (option != "mode" or value == PLAN):
             harness = self.options.settings.harness
             raise HotbedError("bad_request", f"The harness {harness} has no such choice in Hotbed.")
-        try:
-            self.session.configure(settings=self._settings | chosen)
-            settings = await self._effective_settings()
-            if option == "model" and settings.problem:
-                raise HotbedError(settings.problem.type, settings.problem.message)
-            if option == "model":
-                await self.session.keep(model=str(value))
-            elif option == "mode":
-                limit = None if value == PLAN else str(value)
-                await self.session.keep(max_permission_mode=limit, plan=value == PLAN)
-                self.options.plans = value == PLAN
-            self._settings |= chosen
-            self.options.settings = settings
-        finally:
-            self.session.configure(settings=self._settings)
+        async with self._choosing:
+            try:
+                self.session.configure(settings=self._settings | chosen)
+                await self._store(option, str(value))
+                self._settings |= chosen
+            finally:
+                self.session.configure(settings=self._settings)
+            self.options.settings = await self._effective_settings()
 
     async def show_options(self) -> None:
         """An editor may show the mode by either of the protocol's two means."""
@@ -99,6 +93,9 @@ class EditorSession:
         """Returns the stop reason."""
         self._prompts.append(running := RunningPrompt(self._view))
         try:
+            if self._choosing.locked():  # an editor need not wait for the reply to a change of mode
+                async with self._choosing:
+                    pass
             with self._buffers.during_turn():
                 if self.options.is_built_in and not images and (compact := _COMPACT.fullmatch(text)):
                     return await self._compact(running, self.session.compact(compact[1] or ""))
@@ -125,6 +122,14 @@ class EditorSession:
             task.cancel()
         self._buffers.close()
 
+    async def _store(self, option: str, value: str) -> None:
+        if option == "mode":
+            await self.session.keep(max_permission_mode=None if value == PLAN else value, plan=value == PLAN)
+        elif option == "model":
+            if problem := (await self._effective_settings()).problem:
+                raise HotbedError(problem.type, problem.message)
+            await self.session.keep(model=value)
+
     async def _compact(self, running: RunningPrompt, starting: Awaitable[AsyncTurn]) -> str:
         stop_reason = await running.follow(starting)
         if stop_reason == "end_turn" and not self._view.editor.shows_compactions:
@@ -138,7 +143,7 @@ class EditorSession:
 
         async def accept() -> AsyncTurn:
             turn = await self.session.accept_plan()
-            self.options.plans = False
+            self.options.settings.plan = False
             await self.show_options()
             return turn
 

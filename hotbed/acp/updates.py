@@ -85,7 +85,7 @@ class EditorView:
     def described(self, call: ShownCall) -> Update:
         described = {
             "toolCallId": call.key,
-            "title": call.title,
+            "title": "Update the to-do list" if call.tool_name == "todo" else call.title,
             "name": call.tool_name,
             "kind": _KINDS.get(call.tool_name.lower(), "other"),
             "rawInput": call.tool_args,

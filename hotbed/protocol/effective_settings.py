@@ -25,4 +25,5 @@ class EffectiveSettings(Struct):
     harness: str
     model: str | None
     context_window: int | None = None
+    plan: bool = False
     problem: ErrorDetail | None = None

@@ -41,6 +41,8 @@ class SettingsRoutes:
             if session and "permission_mode" not in body.settings:
                 limit = session.stored.row.max_permission_mode
                 shown.permission_mode = narrowed(shown.permission_mode, limit)
+            if session and session.stored.row.planning is not None and "plan" not in body.settings:
+                shown.plan = bool(session.stored.row.planning)
             return shown
         shown = _shown(profile.settings)
         shown.model = profile.model.label if profile.model else None
@@ -50,5 +52,9 @@ class SettingsRoutes:
 
 def _shown(settings: TurnSettings) -> EffectiveSettings:
     return EffectiveSettings(
-        settings.permission_mode, settings.thinking, settings.harness, settings.model or None
+        settings.permission_mode,
+        settings.thinking,
+        settings.harness,
+        settings.model or None,
+        plan=settings.plan,
     )

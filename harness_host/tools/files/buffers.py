@@ -28,7 +28,6 @@ from hotbed.protocol.buffers import (
     buffers_socket,
 )
 
-_WAIT_S = 15  # longer than `hotbed acp` waits for the editor
 _UNSAVED = "[This is the editor's buffer, which has unsaved changes. Commands and searches see the file.]"
 _CONFLICT = "The file has changed on disk, and the editor's buffer for it differs."
 
@@ -109,12 +108,12 @@ def _text_file(path: str) -> _TextFile | None:
 
 
 async def _ask(context: ToolContext, request: BufferRequest) -> BufferState:
-    """An editor that has gone has no buffers."""
+    """An editor that has gone has no buffers. A busy one is waited for, since the file may lack its text."""
     with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
         connection.setblocking(False)
         at_short_path(buffers_socket(context.home, context.settings.editor_id), connection.connect)
         reader, writer = await asyncio.open_unix_connection(sock=connection, limit=LINE_BYTES)
         with contextlib.closing(writer):
             writer.write(msgspec.json.encode(request) + b"\n")
-            return msgspec.json.decode(await asyncio.wait_for(reader.readline(), _WAIT_S), type=BufferState)
+            return msgspec.json.decode(await reader.readline(), type=BufferState)
     return BufferState()

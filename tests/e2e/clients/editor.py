@@ -49,7 +49,9 @@ class Editor:
 async def agent_for(editor, env, **capabilities):
     """Started as the docs tell an editor to."""
     entry = json.loads(*examples("editors.md", "json"))["agent_servers"]["Hotbed"]
-    async with acp.spawn_agent_process(editor, entry["command"], *entry["args"], env=with_scripts(env)) as (
+    async with acp.spawn_agent_process(
+        editor, entry["command"], *entry["args"], env=with_scripts(env), use_unstable_protocol=True
+    ) as (
         agent,
         _,
     ):

@@ -1,6 +1,8 @@
-"""An editor's choices and buffers. Starting the agent takes a second, so each test is one long scenario."""
+"""An editor's choices and buffers. Each test is one long scenario."""
 
 import asyncio
+import json
+import subprocess
 from pathlib import Path
 
 import acp
@@ -10,7 +12,7 @@ from acp import schema
 from hotbed.scripted import Reply
 from tests.e2e.clients.editor import Editor, agent_for, words
 from tests.e2e.clients.rig import WRITE, held
-from tests.support.daemon import KEY
+from tests.support.daemon import HOTBED, KEY
 
 
 def current(options):
@@ -161,3 +163,61 @@ def test_unsaved_text_is_read_edited_and_undone_and_a_stale_buffer_loses_nothing
     daemon.call("POST", f"/v1/sessions/{session}/rewind", {"force": True})
     assert (workspace / "typed").read_bytes() == b"\xef\xbb\xbfone\r\nmine\r\n"
     assert not any((daemon.home / "editors").iterdir())
+
+
+class EditorWithForms(Editor):
+    async def create_elicitation(self, message, mode, **_):
+        self.asked.append((message, mode.requested_schema.properties["choice"].enum))
+        return schema.AcceptElicitationResponse(action="accept", content={"answer": "green"})
+
+
+def test_a_question_is_a_form_or_else_buttons_and_compact_is_a_command(daemon, model, workspace):
+    async def converse(editor, **capabilities):
+        model.say(calls(("ask_user", {"question": "Colour?", "choices": ["red", "blue"]})), "Done.")
+        async with agent_for(editor, daemon.env | {"HB_APPROVALS": "wait"}, **capabilities) as agent:
+            session = (await agent.new_session(cwd=str(workspace))).session_id
+            await agent.prompt(session_id=session, prompt=words("go"))
+            answer = model.requests[-1].tool_results[0]
+            await agent.prompt(session_id=session, prompt=words("/compact keep colours"))
+        assert "/compact" not in model.requests[-1].prompt
+        return answer
+
+    forms, buttons = EditorWithForms(), Editor("allow_once")
+    assert "green" in asyncio.run(converse(forms, elicitation={"form": {}}, session={"compaction": {}}))
+    assert forms.asked == [("Colour?", ["red", "blue"])]
+    assert [update.status for update in forms.of("compaction_update")] == ["in_progress", "completed"]
+    assert "red" in asyncio.run(converse(buttons))
+    assert "compacted" in buttons.of("agent_message_chunk")[-1].content.text
+
+
+def test_each_bad_line_gets_its_error_and_a_missing_key_asks_for_a_login(daemon, workspace):
+    env = {name: value for name, value in daemon.env.items() if "OPENAI" not in name}
+    env |= {"HB_MODEL": "deepseek/chat"}
+    with subprocess.Popen([*HOTBED, "acp"], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
+
+        def send(line):
+            agent.stdin.write(line + b"\r\n\n")
+            agent.stdin.flush()
+            return next(reply for reply in map(json.loads, agent.stdout) if "id" in reply)
+
+        def ask(method, **params):
+            reply = send(json.dumps({"jsonrpc": "2.0", "id": 0, "method": method, "params": params}).encode())
+            return reply["error"]["code"] if "error" in reply else reply["result"]
+
+        for line, code in ((b"{", -32700), (b'"\xff"', -32700), (b"[" * 10**5, -32700), (b"[]", -32600)):
+            assert send(line)["error"]["code"] == code
+        offered = {"auth": {"terminal": True}, "fs": "of another shape"}
+        assert ask("initialize", protocolVersion=2, clientCapabilities=offered)["authMethods"][0]["args"] == [
+            "--login"
+        ]
+        assert (ask("no/such"), ask("session/new"), ask("session/list", cwd="here")) == (
+            -32601,
+            -32602,
+            -32602,
+        )
+        assert ask("auth/status") == {"state": "unauthenticated"}
+        session = ask("session/new", cwd=str(workspace))["sessionId"]
+        half_a_pair = [{"type": "text", "text": "\ud83d"}]
+        assert ask("session/prompt", sessionId=session, prompt=half_a_pair) == -32000
+        agent.terminate()
+    assert agent.returncode == 0 and not daemon.call("GET", f"/v1/sessions?workspace={workspace}")["sessions"]
