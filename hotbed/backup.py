@@ -30,18 +30,9 @@ MANIFEST = "backup.json"
 _VERSION = 1
 # By their paths in the home. What is left out is rebuilt, or means nothing without the daemon's processes.
 _LEFT_OUT = (
-    *(
-        "hotbed.lock",
-        "processes",
-        "logs",
-        "search.db",
-        "feed.db",
-        "*.db-wal",
-        "*.db-shm",
-        "*.draft",
-        MANIFEST,
-    ),
-    *("catalogues", "refusals", "package-caches", "harness-caches", "mcp/folders"),
+    *("hotbed.lock", "processes", "editors", "logs", "search.db", "feed.db"),
+    *("catalogues", "refusals", "models", "cloud-tokens", "package-caches", "harness-caches", "mcp/folders"),
+    *("*.db-wal", "*.db-shm", "*.draft", MANIFEST),
 )
 _CREDENTIALS = ("keys.env", "token", "mcp/oauth")
 _CONFIG = (

@@ -44,7 +44,8 @@ class LiveTurn:
     ) -> None:
         self.session, self.row, self.input_id = session, row, row.input_id
         self.in_conversation = kind is not TurnKind.SIDE_QUESTION
-        self.is_first = self.in_conversation and not (session.stored.row.turns or session.pending_turns)
+        earlier_turns = session.stored.row.turns - (resolved is None)  # the last daemon has counted this one
+        self.is_first = self.in_conversation and not (earlier_turns or session.pending_turns)
         self.lane = session.id if self.in_conversation else row.input_id
         self.size = sum(len(block.data if isinstance(block, Image) else block.text) for block in content)
         self.steer_target: LiveTurn | None = None  # for a steer, the turn that it is meant for

@@ -149,6 +149,18 @@ def test_a_killed_daemon_comes_back_and_a_stopped_one_leaves_nothing_open(system
     assert unit(system, "ActiveState") == "active"
 
 
+def test_the_manuals_backup_and_restore_keep_the_sessions(system):
+    before = system.as_user("hotbed sessions list").stdout
+    system.as_user("""
+        hotbed backup --credentials ~/backup
+        hotbed stop
+        mv ~/.local/share/hotbed ~/.local/share/hotbed.old
+        hotbed restore ~/backup
+    """)
+    first_words = lambda listing: [line.split()[0] for line in listing.splitlines()]  # noqa: E731
+    assert first_words(system.as_user("hotbed sessions list").stdout) == first_words(before) != []
+
+
 def test_a_system_unit_runs_as_the_user(system):
     system.as_user("hotbed service uninstall; hotbed service install --system", system.shell)
     system.model.say(bash("id -un"))
