@@ -51,9 +51,9 @@ class Chat:
 
     def fill(self):
         """Leaves the context between the share that compacts after a turn and the one that still fits."""
-        assert self.turn("first " + share(0.4, "ancient")).outcome == "success"
+        assert self.turn("first " + share(0.37, "ancient")).outcome == "success"
         assert self.turn("second", Reply(share(0.3, "old"))).outcome == "success"
-        return self.turn("third " + share(0.05))
+        return self.turn("third " + share(0.07))
 
     def hold_summary(self):
         self.summary = Reply(["THE ", "SUMMARY"], hold=(go := threading.Event()))
