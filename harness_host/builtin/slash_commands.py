@@ -34,6 +34,8 @@ async def started_command(runtime: AgentRuntime, reporter: Reporter, prompt: Con
     name, arguments = command[1], command[2].strip()
     if skill := runtime.workspace_prompt.skills.get(name.lower()):
         return _skill(name, skill, arguments)
+    if not runtime.profile.agent.instructions:
+        return None
     return await _saved_prompt(runtime, reporter, name, arguments)
 
 
@@ -71,10 +73,13 @@ async def _saved_prompt(runtime: AgentRuntime, reporter: Reporter, name: str, ar
     except ValueError as error:
         return f"The user started the saved prompt {name}, but {error}. Tell them so."
     may_run = file.from_user or (trusted and context.policy.decide(RunCommand(name)) == Allow())
+    has_shell = runtime.profile.offers("bash")
+    may_run &= has_shell
     if not may_run and not all(isinstance(part, str) for part in parts):
         cause = (
             "commands need approval in this mode" if trusted else "the folder is not trusted (`hotbed trust`)"
         )
+        cause = cause if has_shell else "the session's agent has no `bash` tool"
         reporter.warn(well_formed(f"The commands in {file.path} were not run, since {cause}."))
     budget, texts = OutputBudget(context, runtime.conversation.window), []
     for part in parts:

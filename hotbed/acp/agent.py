@@ -46,8 +46,11 @@ _LOGIN = {
 
 
 class HotbedAgent:
-    def __init__(self, client: AsyncClient, editor: Editor, settings: Mapping[str, object]) -> None:
+    def __init__(
+        self, client: AsyncClient, editor: Editor, settings: Mapping[str, object], agent_name: str | None
+    ) -> None:
         self._client, self._editor, self._settings = client, editor, settings
+        self._agent_name = agent_name
         self._sessions: dict[str, EditorSession] = {}
         self._hints, self._models = PromptHints(), ModelLists(client)
 
@@ -77,7 +80,11 @@ class HotbedAgent:
         buffers = BufferServer(self._editor, self._client.home, opening.roots)
         settings = self._settings_for(opening, buffers) | settings_for(opening.choices)
         session = await self._client.session(
-            workspace=opening.cwd, settings=settings, mcp_servers=opening.servers, can_answer=True
+            workspace=opening.cwd,
+            settings=settings,
+            mcp_servers=opening.servers,
+            can_answer=True,
+            agent=self._agent_name,
         )
         return {"sessionId": session.id, **await self._open(session, opening, settings, buffers)}
 

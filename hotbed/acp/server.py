@@ -43,11 +43,11 @@ _CODES = {
 _NEEDS_LOGIN = ("no_key", "no_model")
 
 
-async def serve(settings: Mapping[str, object]) -> None:
+async def serve(settings: Mapping[str, object], agent_name: str | None) -> None:
     gc.freeze()  # or a collection would walk all that is imported in the middle of a turn
     async with on_standard_streams() as connection, AsyncClient() as client:
         editor = Editor(connection)
-        agent = HotbedAgent(client, editor, settings)
+        agent = HotbedAgent(client, editor, settings, agent_name)
         serving = asyncio.create_task(connection.serve(partial(_answer, agent, editor)))
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
         try:

@@ -6,15 +6,28 @@ import sys
 
 import click
 
-from hotbed.cli.options import require_one_session, session_options, turn_options
+from hotbed.cli.options import (
+    configuration_of,
+    configuration_options,
+    require_one_session,
+    session_options,
+    turn_options,
+)
 
 
 @click.command()
 @session_options
 @turn_options
+@configuration_options
 @click.argument("words", nargs=-1, metavar="[PROMPT]...")
 def chat(
-    words: tuple[str, ...], session_id: str | None, name: str | None, latest: bool, **settings: object
+    words: tuple[str, ...],
+    session_id: str | None,
+    name: str | None,
+    latest: bool,
+    agent: str | None,
+    metadata: dict[str, str],
+    **settings: object,
 ) -> None:
     """Hold a conversation in the current folder, starting with the prompt if one is given.
 
@@ -29,15 +42,15 @@ def chat(
     from hotbed.ui.chat.start import run_chat
 
     resuming = latest or session_id is not None
-    asyncio.run(
-        run_chat(session_id if resuming else name, resuming, settings, well_formed(" ".join(words)).strip())
-    )
+    prompt, configuration = well_formed(" ".join(words)).strip(), configuration_of(agent, metadata)
+    asyncio.run(run_chat(session_id if resuming else name, resuming, settings, prompt, configuration))
 
 
 @click.command()
 @turn_options
+@click.option("--agent", metavar="NAME", help="For each new session. See `hotbed agents`.")
 @click.option("--login", is_flag=True, help="Do what `hotbed login` does. An editor adds this.")
-def acp(login: bool, **settings: object) -> None:
+def acp(login: bool, agent: str | None, **settings: object) -> None:
     """Be an editor's agent. Speaks the Agent Client Protocol on stdin and stdout."""
     if login:
         from hotbed.client.blocking import Client
@@ -53,7 +66,7 @@ def acp(login: bool, **settings: object) -> None:
 
     from hotbed.acp.server import serve
 
-    uvloop.run(serve(settings))
+    uvloop.run(serve(settings, agent))
 
 
 def _is_a_stream(descriptor: int) -> bool:

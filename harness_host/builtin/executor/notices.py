@@ -36,6 +36,7 @@ class WorkspaceNotices:
     def __init__(self, run: AgentRun) -> None:
         self._run, self._runtime = run, run.runtime
         self._changes_told = False
+        self._is_wanted = run.runtime.profile.agent.instructions
 
     def prepare(self) -> None:
         """A call is likely soon."""
@@ -47,7 +48,7 @@ class WorkspaceNotices:
             await asyncio.wait([self._earlier_changes])
 
     def take(self, action: Action) -> list[Text]:
-        notices = self._new_instructions(action)
+        notices = self._new_instructions(action) if self._is_wanted else []
         if (changes := self._earlier_changes) and changes.done() and not self._changes_told:
             self._changes_told = True
             notices.append(changes.result())
@@ -58,7 +59,7 @@ class WorkspaceNotices:
         """For a session's first call. In a note it would be stale, or else hold up the first token."""
         has_worked = self._runtime.conversation.context.summary or self._results()
         may_change = self._run.stored and not self._runtime.tools.keys().isdisjoint(("write", "edit", "bash"))
-        if has_worked or not may_change or not self._runtime.reader().repository:
+        if has_worked or not (may_change and self._is_wanted) or not self._runtime.reader().repository:
             return None
         return asyncio.create_task(self._ask_git())
 

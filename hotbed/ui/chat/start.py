@@ -3,14 +3,23 @@
 import asyncio
 
 from hotbed.client.client import AsyncClient
+from hotbed.client.session import Configuration
 from hotbed.processes.heap import long_lived
 
 
-async def run_chat(session_id: str | None, resuming: bool, settings: dict[str, object], prompt: str) -> None:
+async def run_chat(
+    session_id: str | None,
+    resuming: bool,
+    settings: dict[str, object],
+    prompt: str,
+    configuration: Configuration,
+) -> None:
     settings = settings | {"approvals": "wait"}  # so that leaving the chat denies nothing
     async with AsyncClient() as client:
         opening = client.resume if resuming else client.session
-        session = asyncio.create_task(opening(session_id, settings=settings, can_answer=True))
+        session = asyncio.create_task(
+            opening(session_id, settings=settings, can_answer=True, **configuration)
+        )
         await asyncio.sleep(
             0
         )  # the daemon starts, or stores the session, while the terminal's libraries load

@@ -65,6 +65,15 @@ def test_an_agent_has_its_own_prompt_and_tools_until_a_patch_changes_them(user):
     assert {*offered(user.model.requests[-1]), "ask_user"} <= set(BUILT_IN_TOOLS)
 
 
+def test_an_agent_without_instructions_gets_none_from_a_subfolder_or_a_saved_prompt(user):
+    for name in ("AGENTS.md", "part/AGENTS.md", ".claude/commands/ship.md"):
+        put(user.workspace / name, "House rules.")
+    put(user.workspace / "part/a.txt", "Plain text.")
+    begin_as(user, agent={"instructions": False})
+    user.calling(("read", {"path": "part/a.txt"}), text="/ship")
+    assert "Plain text." in user.sent and "House rules." not in user.sent
+
+
 def test_a_claude_code_file_serves_as_the_session_s_agent_and_as_a_sub_agent(user):
     put(user.workspace / ".claude/agents/team/code-review.md", REVIEWER)
     user.model.say(Reply(calls=[task("look", agent="reviewer"), task("x", agent="nobody")]), "Looks fine.")

@@ -3,6 +3,10 @@
 import asyncio
 import datetime
 import json
+import os
+import re
+import subprocess
+import sys
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -11,6 +15,7 @@ import pytest
 
 import hotbed
 from hotbed.scripted import Reply
+from tests.support.manual import DOCS, examples, run_opening_example
 
 
 @dataclass
@@ -119,3 +124,31 @@ def test_the_command_line_names_an_agent_and_finds_its_sessions(daemon, model, w
     assert model.requests[0].json["messages"][0]["content"] == "You rhyme."
     listed = daemon.cli("sessions", "list", "--agent", "poet", "--metadata", "for=a=b", "--json")
     assert json.loads(listed.stdout)["metadata"] == {"for": "a=b"}
+
+
+def test_the_example_backend_refunds_an_order_once_a_person_agrees(daemon, model):
+    model.say(Reply(calls=[("look_up_order", {"number": 1002}), ("refund_order", {"number": 1001})]))
+    model.say('{"outcome": "refunded", "reply": "Sorry about the teapot."}')
+    command = [sys.executable, "-P", DOCS.parent / "examples/support_desk.py", "ada", "My teapot broke."]
+    said = subprocess.check_output(command, env=daemon.env, input="y\n", text=True, timeout=60)
+    assert sorted(said.splitlines()) == [
+        "Allow refund_order with {'number': 1001}? [y/N]",
+        "audit: look_up_order -> 'This customer has no order 1002.'",
+        "audit: refund_order -> 'Refunded 3400 cents.'",
+        "audit: run_completed",
+        "refunded: Sorry about the teapot.",
+    ]
+    assert len(model.requests[0].json["tools"]) == 2
+
+
+def test_the_manual_s_examples_run(daemon, model, monkeypatch, capsys):
+    run_opening_example("own-agents.md", daemon)
+    assert len(model.requests[0].json["tools"]) == 3
+    model.say(
+        "Two.", Reply(calls=[("stock", {"item": "teapot"})]), "Three.", '{"name": "MIT", "permissive": true}'
+    )
+    monkeypatch.setattr(os, "environ", daemon.env)
+    monkeypatch.chdir(daemon.workspace)
+    for page in ("own-agents.md", "caller-tools.md", "typed-answers.md"):
+        exec(examples(page, "python")[0], {"__name__": __name__})
+    assert re.fullmatch(r"Two.\nasked by \w+\nThree.\nMIT True\n", capsys.readouterr().out)

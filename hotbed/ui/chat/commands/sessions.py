@@ -19,7 +19,9 @@ _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
 
 async def new(chat: ChatSession, _: str) -> None:
-    await chat.switch(await chat.client.session(workspace=chat.workspace, settings=chat.chosen), chat.chosen)
+    agent = (await chat.session.info()).get("agent")
+    session = await chat.client.session(workspace=chat.workspace, settings=chat.chosen, agent=agent)
+    await chat.switch(session, chat.chosen)
 
 
 async def clear(chat: ChatSession, _: str) -> None:
