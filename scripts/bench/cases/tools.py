@@ -47,7 +47,7 @@ def first_request(rig: Rig) -> Iterator[Line]:
 
 def each_tool(rig: Rig) -> Iterator[Line]:
     """From a reply with one call to the next request. Only Hotbed syncs, checkpoints and parses a changed file."""
-    sides = [started(rig.hotbed()), started(rig.pi())]
+    sides: list[Agent] = [started(rig.hotbed()), started(rig.pi())]
     for lines in _FILE_LINES:
         source = "".join(f"def f{n}(a):\n    return a + {n}\n\n" for n in range(lines // 3))
         for tool in ("read", "edit", "write"):

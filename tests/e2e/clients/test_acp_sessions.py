@@ -174,7 +174,7 @@ class EditorWithForms(Editor):
 def test_a_question_is_a_form_or_else_buttons_and_compact_is_a_command(daemon, model, workspace):
     async def converse(editor, **capabilities):
         model.say(calls(("ask_user", {"question": "Colour?", "choices": ["red", "blue"]})), "Done.")
-        async with agent_for(editor, daemon.env | {"HB_APPROVALS": "wait"}, **capabilities) as agent:
+        async with agent_for(editor, daemon.env, **capabilities) as agent:
             session = (await agent.new_session(cwd=str(workspace))).session_id
             await agent.prompt(session_id=session, prompt=words("go"))
             answer = model.requests[-1].tool_results[0]
