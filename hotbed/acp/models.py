@@ -1,6 +1,7 @@
 """The models that an editor's picker offers. A server that the daemon has never asked can take seconds."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Sequence
 
@@ -33,10 +34,12 @@ class ModelLists:
         self._lists.clear()
 
     async def _ask(self, workspace: str) -> Sequence[UsableModel]:
-        try:
+        models: Sequence[UsableModel] = ()
+        with contextlib.suppress(HotbedError, OSError):  # the session's own model is offered all the same
             listed = await self._client.call(
                 "POST", "/v1/models", caller({}) | {"workspace": workspace, "check": False}
             )
-            return read_reply(listed, UsableModels).models
-        except (HotbedError, OSError):  # the session's own model is offered all the same
-            return ()
+            models = read_reply(listed, UsableModels).models
+        if not models:  # a login may follow
+            self._lists.pop(workspace, None)
+        return models

@@ -63,7 +63,7 @@ class EditorSession:
         async def announce() -> None:
             await self.announce_title()
             await self._announce_commands()
-            if models and (listed := await asyncio.shield(models)) != self.options.models:
+            if models and (listed := await asyncio.shield(models)) and listed != self.options.models:
                 self.options.models = listed
                 await self._view.send(self._options_update())
 
@@ -154,6 +154,7 @@ class EditorSession:
         await asyncio.sleep(_QUIET_S)
         if self._prompts:
             return
+        await self._refresh_options()
         if self._title:
             await self._announce_commands()
             return
@@ -170,6 +171,13 @@ class EditorSession:
             self._title = info["title"]
             update = {"title": self._title, "updatedAt": info["updated_at"]}
             await self._view.send({"sessionUpdate": "session_info_update", **update})
+
+    async def _refresh_options(self) -> None:
+        """A login, a change to the config or another client may have changed them."""
+        async with self._choosing:
+            earlier, self.options.settings = self.options.state(), await self._effective_settings()
+        if self.options.state() != earlier:
+            await self.show_options()
 
     async def _announce_commands(self) -> None:
         """An editor may refuse a slash command that it has not been told of."""
