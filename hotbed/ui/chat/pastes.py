@@ -46,7 +46,7 @@ class Pastes:
         except NotImplementedError:
             raise HotbedError(
                 "bad_request",
-                "Reading the clipboard needs a desktop, with wl-paste or xclip. Give the image's path instead.",
+                "The clipboard needs a desktop with wl-paste or xclip. Give the image's path instead.",
             ) from None
         except OSError as error:
             raise HotbedError(
