@@ -119,14 +119,15 @@ class Init:
                     raise OSError(f"{inner} belongs to someone else")
 
     def serve(self, requests: socket.socket) -> None:
-        woken, wake = socket.socketpair()
-        wake.setblocking(False)
-        signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
+        woken, wake = os.pipe2(
+            os.O_NONBLOCK | os.O_CLOEXEC
+        )  # never closed, since signals come until the exit
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         while True:
             ready = select.select([requests, woken], [], [])[0]
             if woken in ready:
-                woken.recv(4096)
+                os.read(woken, 4096)
                 self._reap()
             if requests in ready:
                 request, descriptors = messages.receive(requests)
