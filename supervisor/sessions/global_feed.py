@@ -16,19 +16,29 @@ from typing import TypeVar
 import structlog
 
 from hotbed.errors import HotbedError
-from hotbed.protocol.events import EventPayload, SessionCreated, SessionStateChanged
+from hotbed.protocol.events import (
+    EventPayload,
+    InputStored,
+    RunClaimed,
+    RunStarted,
+    SessionCreated,
+    SessionStateChanged,
+)
 from supervisor.sessions.feed import EncodedEvent
-from supervisor.sessions.feed_batches import CREATING, REMOVING, BatchBuilder
+from supervisor.sessions.feed_batches import CREATING, DELTAS, REMOVING, BatchBuilder
 from supervisor.sessions.session import LiveSession
 from supervisor.store.errors import is_damaged, storage_failure
 from supervisor.store.feed_store import Batch, FeedRow, FeedState, FeedStore
 
 log = structlog.get_logger()
 T = TypeVar("T")
-# A commit wakes a thread, which would compete with a first token. With no reader there is no hurry.
+# Each commit costs a write to every reader. With no reader there is no hurry.
 _DELAY_S, _UNREAD_DELAY_S, _RETRY_S = 0.005, 0.25, 1.0
 _RECENT_BYTES, _RECENT_BATCHES = 4 << 20, 32
-_FIRST_DELTA = 3  # its usual sequence. Up to there, not even a timer is set
+# With no reader, these wait for another event or for their like, so that a first token sets no timer.
+_UNHURRIED = DELTAS | {each.event_type for each in (RunClaimed, RunStarted, InputStored)}
+_MOST_UNHURRIED = 64
+_MOST_BYTES_ON_LOOP = 1 << 20
 _UNSTORED_BYTES = 64 << 20
 _FAILURES = (sqlite3.Error, OSError, RuntimeError)  # the last if no thread can be started
 
@@ -174,14 +184,33 @@ class GlobalFeed:
     # Storing.
 
     def _add_event(self, session: LiveSession, input_id: str, event: EncodedEvent) -> None:
-        self._builder.arrived.append((session, input_id, event))
-        if self._timer is None and (self._readers or event.sequence > _FIRST_DELTA):
+        arrived = self._builder.arrived
+        arrived.append((session, input_id, event))
+        if self._readers or event.event_type not in _UNHURRIED or len(arrived) > _MOST_UNHURRIED:
             self._commit_soon()
 
     def _commit_soon(self) -> None:
         if self._timer is None and not self.ending:
             delay_s = _RETRY_S if self._unstored else _DELAY_S if self._readers else _UNREAD_DELAY_S
-            self._timer = asyncio.get_running_loop().call_later(delay_s, self._start_commit)
+            self._timer = asyncio.get_running_loop().call_later(delay_s, self._commit_due)
+
+    def _commit_due(self) -> None:
+        """For readers, an ordinary commit is made right here, which takes no sync and no lock's wait.
+
+        Under load, the way to a thread and back takes several times as long as the write.
+        """
+        self._builder.sort_arrived()
+        is_behind = self._tasks or self._unstored or self._starts_afresh
+        is_quick = self._store.is_open_on_disk and self._builder.size <= _MOST_BYTES_ON_LOOP
+        if is_behind or not (self._readers and is_quick):
+            self._start_commit()
+            return
+        self._timer = None
+        batch = self._builder.take()
+        with self._storing(batch):
+            self._store.append(batch, wait=False)
+        if self._unstored or self._starts_afresh:
+            self._commit_soon()
 
     def _start_commit(self) -> asyncio.Task[None]:
         task = asyncio.create_task(self._commit())
@@ -205,8 +234,14 @@ class GlobalFeed:
                 self._commit_soon()
 
     async def _write(self, batch: Batch) -> None:
-        try:
+        with self._storing(batch):
             await self._in_thread(lambda: self._store.append(batch))
+
+    @contextlib.contextmanager
+    def _storing(self, batch: Batch) -> Iterator[None]:
+        """Readers get the batch if the block succeeds. Otherwise it is kept, to be tried again."""
+        try:
+            yield
         except _FAILURES as error:
             if not self._unstored:
                 log.warning("feed_not_stored", error=str(error))

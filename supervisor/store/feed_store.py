@@ -30,6 +30,7 @@ _SCHEMA = f"""
 """
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _ROWS_AT_ONCE = 64
+_LOCK_WAIT_MS = 5000
 _PAGE_ROWS, _PAGE_BYTES = 500, 256 << 10
 _EXPIRY_STEP_BYTES = 256 << 10
 MarkKey = tuple[str, str]  # a session's id, and a turn's id or another subject
@@ -80,12 +81,12 @@ class Batch(Struct):
 
 
 class FeedStore:
-    """`read` is for the event loop, and the rest for one other thread. All raise sqlite3.Error or OSError."""
+    """Any thread may read, and one at a time may write. Every method may raise sqlite3.Error or OSError."""
 
     def __init__(self, path: str, max_bytes: int) -> None:
         self._path, self._max_bytes = path, max_bytes
         self._writer: sqlite3.Connection | None = None
-        self._has_synced = False
+        self.is_open_on_disk = False  # until then, a power cut could leave a store that looks properly closed
 
     def open(self) -> FeedState | None:
         """None if there is nothing to go on from. The first batch must then start afresh."""
@@ -104,11 +105,14 @@ class FeedStore:
             writer.execute("UPDATE state SET open_in_boot = ?", (_boot(),))
         return FeedState(found[0], found[1], found[2], bool(found[3]), marks)
 
-    def append(self, batch: Batch) -> None:
+    def append(self, batch: Batch, *, wait: bool = True) -> None:
+        """Only the first after a start is synced. Without `wait`, another program's lock is an error at once."""
         failpoint("feed.append")
         writer = self._create(batch.after) if batch.starts_afresh or self._writer is None else self._writer
-        if not self._has_synced:  # or a power cut could leave a store that looks properly closed
-            writer.execute("PRAGMA synchronous = FULL")
+        writer.execute(f"PRAGMA busy_timeout = {_LOCK_WAIT_MS if wait else 0}")
+        if not self.is_open_on_disk:
+            _sync(writer)
+            self.is_open_on_disk = True
         with writer:
             self._expire(writer)
             _put(writer, "events", batch.rows)
@@ -120,18 +124,15 @@ class FeedStore:
             writer.execute(
                 "UPDATE state SET position = ?, complete_at = ?", (batch.position, batch.complete_at)
             )
-        if not self._has_synced:
-            writer.execute("PRAGMA synchronous = NORMAL")
-            self._has_synced = True
         if batch.removed:  # the write-ahead log still has their text
             writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self, *, complete: bool) -> None:
         if self._writer is not None:
-            with contextlib.closing(self._writer) as writer, writer:
+            with contextlib.closing(self._writer) as writer:
                 if complete:
-                    writer.execute("PRAGMA synchronous = FULL")
-                    writer.execute("UPDATE state SET open_in_boot = ''")
+                    _sync(writer)  # first, so that the events are on disk before it says so
+                    writer.executescript("PRAGMA synchronous = FULL; UPDATE state SET open_in_boot = ''")
 
     def floor(self) -> int:
         with self._reading() as reader:
@@ -158,7 +159,7 @@ class FeedStore:
             yield reader
 
     def _connect(self) -> sqlite3.Connection:
-        self._writer, self._has_synced = sqlite3.connect(self._path), False
+        self._writer, self.is_open_on_disk = sqlite3.connect(self._path, check_same_thread=False), False
         self._writer.executescript(
             "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON; "
             "PRAGMA cache_size = -256"
@@ -193,12 +194,20 @@ class FeedStore:
         writer.execute("UPDATE state SET floor = max(floor, ?)", (floor,))
 
 
+def _sync(writer: sqlite3.Connection) -> None:
+    """Everything so far. A checkpoint syncs nothing unless it has a page to copy, so this writes one."""
+    writer.executescript(
+        f"PRAGMA synchronous = FULL; PRAGMA user_version = {_VERSION}; PRAGMA wal_checkpoint(FULL); "
+        "PRAGMA synchronous = OFF"
+    )
+
+
 def _floor(reader: sqlite3.Connection) -> int:
     return int(reader.execute("SELECT floor FROM state").fetchone()[0])
 
 
 def _put(writer: sqlite3.Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Many rows to a statement, since after each this thread waits for the GIL."""
+    """Many rows to a statement, since after each a thread waits for the GIL."""
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
         values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
