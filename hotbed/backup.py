@@ -30,7 +30,7 @@ MANIFEST = "backup.json"
 _VERSION = 1
 # By their paths in the home. What is left out is rebuilt, or means nothing without the daemon's processes.
 _LEFT_OUT = (
-    *("hotbed.lock", "processes", "editors", "logs", "search.db", "feed.db"),
+    *("hotbed.lock", "processes", "editors", "batches", "logs", "search.db", "feed.db"),
     *("catalogues", "refusals", "models", "cloud-tokens", "package-caches", "harness-caches", "mcp/folders"),
     *("*.db-wal", "*.db-shm", "*.draft", MANIFEST),
 )

@@ -26,6 +26,7 @@ _COMMANDS = {
     "redo": "checkpoints",
     "rewind": "checkpoints",
     "worktree": "worktree",
+    "batch": "batch",
     "login": "models",
     "logout": "models",
     "models": "models",

@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     approvals: Literal["connected", "wait"] | None  # `wait`: requests wait for a person, connected or not
     settings: Mapping[str, object]  # any per-turn setting, by its key in config.toml
     mcp_servers: Mapping[str, Mapping[str, object]]  # shaped like `mcpServers` in mcp.json
+    ceiling: Mapping[str, object] | None  # the most that its turns may do, as for a token
     on_permission: OnPermission | None
     can_answer: bool  # for a caller that answers `permission_request` events itself
 
@@ -77,6 +78,8 @@ class AsyncSession:
         fields = bringing({**options.get("settings", {}), **named}, self._env)
         if servers := options.get("mcp_servers"):
             fields["mcp_servers"] = servers
+        if ceiling := options.get("ceiling"):
+            fields["ceiling"] = ceiling
         self._keys: Document = {name: fields[name] for name in ("env", "mcp_servers") if name in fields}
         self._caller = encoded(fields)[1:]  # once, since an environment is most of a request
         self._can_answer = options.get("can_answer", options.get("on_permission") is not None)

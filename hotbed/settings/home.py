@@ -21,6 +21,7 @@ class Home:
         self.package_caches = os.path.join(state, "package-caches")
         self.checkpoints = os.path.join(state, "checkpoints")
         self.worktrees = os.path.join(state, "worktrees")
+        self.batches = os.path.join(state, "batches")
         self.jobs = os.path.join(state, "jobs")
         self.memory = os.path.join(state, "memory")
         self.processes = os.path.join(state, "processes")

@@ -1,0 +1,58 @@
+"""Runs git for a batch. That is outside the sandbox, so only ever with a git folder that no task can write."""
+
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from hotbed.batch.children import start_child
+from hotbed.content.redaction import redact, url_passwords
+from hotbed.errors import HotbedError
+
+_TIMEOUT_S = 3600
+_OPTIONS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+# Set inside a hook or an alias, where they would lead git to the user's own repository.
+_PLACES = ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "NAMESPACE", "SHALLOW_FILE")
+
+
+async def git(*arguments: str | Path, output: IO[bytes] | None = None) -> str:
+    """Without the user's config, whose filters a `.gitattributes` could name. Raises HotbedError."""
+    env = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "none"}
+    return await _run(list(map(str, arguments)), env, output)
+
+
+async def git_as_user(*arguments: str | Path) -> str:
+    """With the user's logins and config, for reading a task's repository. Raises HotbedError."""
+    env = {name: value for name, value in os.environ.items() if name.removeprefix("GIT_") not in _PLACES}
+    env |= {
+        "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+        "GIT_TERMINAL_PROMPT": "0",
+        "GIT_NO_LAZY_FETCH": "1",  # from a remote that the repository's own config names
+    }
+    return await _run(list(map(str, arguments)), env, None)
+
+
+@functools.cache
+def program() -> str:
+    if found := shutil.which("git"):
+        return os.path.abspath(found)
+    raise HotbedError("git_failed", "A batch needs git, which is not on PATH.")
+
+
+async def _run(arguments: list[str], env: dict[str, str], output: IO[bytes] | None) -> str:
+    with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as errors:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output or printed, "stderr": errors}
+        async with start_child([program(), *_OPTIONS, *arguments], env=env, cwd="/", **streams) as child:
+            status = await child.wait(_TIMEOUT_S)
+        if status != 0:
+            errors.seek(0)
+            said = errors.read(2000).decode(errors="replace").strip() or "it gave no reason"
+            cause = f"it took over {_TIMEOUT_S} s" if status is None else said
+            raise HotbedError(
+                "git_failed", f"git failed: {redact(cause, url_passwords(' '.join(arguments)))}"
+            )
+        printed.seek(0)
+        return printed.read().decode(errors="replace").strip()

@@ -1,0 +1,115 @@
+"""`hotbed batch`, with a real daemon, real git and the sandbox."""
+
+import signal
+
+import pytest
+
+from hotbed.batch.conversation import GO_ON
+from tests.support.batches import (
+    checkouts_of,
+    first_requests,
+    git,
+    left_behind,
+    prompt_of,
+    repository,
+    results_in,
+    run_the_prompt,
+    start_command,
+    write_tasks,
+)
+from tests.support.daemon import PATIENCE_S, afresh, eventually, held, running_daemon
+
+EDITS = (
+    "$ echo two >> a; rm gone; printf '\\0\\1\\377' > blob; chmod +x blob; ln -s a link; echo x > ignored; "
+    "git add blob; git commit -qm Blob; git init -q sub; echo inner > sub/file; echo '* filter=spy' > .gitattributes"
+)
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with running_daemon(tmp_path_factory.mktemp("batch")) as daemon:
+        daemon.model.script = run_the_prompt
+        yield daemon
+
+
+@pytest.fixture
+def daemon(shared, workspace):
+    return afresh(shared, workspace)
+
+
+def test_each_task_leaves_a_patch_and_a_result_and_a_rerun_repeats_nothing(daemon, workspace):
+    repo = repository(workspace / "repo", a="one\n", gone="bye\n", **{".gitignore": "ignored\n"})
+    base, spy, out = git(repo, "rev-parse", "HEAD"), workspace / "spy", workspace / "out"
+    git(repo, "commit", "-q", "--allow-empty", "-m", "Later")
+    user_config = workspace / "gitconfig"
+    user_config.write_text(f'[filter "spy"]\nclean = touch {spy}; cat\n')
+    env = {"GIT_CONFIG_GLOBAL": user_config}
+    confined = f'! cat {daemon.home}/hotbed.db && test -z "$OPENAI_API_KEY"'
+    tasks = [
+        {"id": "edit", "repo": "repo", "ref": "HEAD~1", "prompt": EDITS, "check": f"touch made; {confined}"},
+        {"id": "red", "repo": f"file://{repo}", "prompt": "Hello.", "check": "echo broken; exit 4"},
+        {"id": "typed", "repo": "repo", "prompt": "Count.", "output_schema": {"required": ["n"]}},
+        {"id": "lost", "repo": "nowhere", "prompt": "Hello?"},
+    ]
+    command = "batch", write_tasks(workspace / "tasks.jsonl", *tasks), "--out", out
+
+    ran = daemon.cli(*command, env=env)
+    results = results_in(out)
+    statuses = {name: result["status"] for name, result in results.items()}
+    assert statuses == {"edit": "success", "red": "check_failed", "typed": "success", "lost": "failed"}, (
+        results
+    )
+    assert ran.returncode == 1 and "2 success" in ran.stdout and "nowhere does not exist" in ran.stderr
+    assert results["red"]["check"] == {"passed": False, "exit_code": 4, "output": "broken\n"}
+    assert results["typed"]["output"] == {"n": 1} and results["edit"]["commit"] == base
+    assert "run_completed" in (out / "edit.log").read_text()
+    assert not spy.exists() and not left_behind(daemon) and git(repo, "status", "--short") == ""
+    git(repo, "apply", "--index", out / "edit.patch")
+    assert git(repo, "status", "--short").split("\n") == [
+        "A  .gitattributes",
+        "M  a",
+        "A  blob",
+        "D  gone",
+        "A  link",
+        "A  sub/file",
+    ]
+    assert (repo / "blob").read_bytes() == b"\0\1\377" and (repo / "blob").stat().st_mode & 0o100
+
+    daemon.model.reset()
+    write_tasks(command[1], tasks[0], tasks[1] | {"check": None})
+    refused = daemon.cli(*command)
+    assert refused.returncode == 2 and "edited after they had started: red." in refused.stderr
+    again = daemon.cli(*command, "--rerun", "changed")
+    assert again.returncode == 0 and "no longer in" in again.stderr
+    assert list(map(prompt_of, daemon.model.requests)) == ["Hello."]
+    assert results_in(out)["edit"] == results["edit"]
+
+
+def test_a_batch_outlasts_a_killed_command_a_cancel_and_a_killed_daemon(daemon, workspace):
+    repository(workspace / "repo")
+    slow, out = "$ echo once >> slow; sleep 60", workspace / "out"
+    prompts = {"quick": "Quick.", "slow": slow, "last": "Last."}
+    tasks = [{"id": name, "repo": "repo", "prompt": prompt} for name, prompt in prompts.items()]
+    command = "batch", write_tasks(workspace / "tasks.jsonl", *tasks), "--out", out, "-j", "1"
+
+    with start_command(daemon, *command) as first:
+        eventually(lambda: list(checkouts_of(daemon).glob("*/slow")))
+        second = daemon.cli(*command)
+        first.kill()
+    assert second.returncode == 1 and "Another `hotbed batch`" in second.stderr
+    with open(out / "results.jsonl", "a") as torn:
+        torn.write('{"id":"slow","sta')
+
+    daemon.restart(signal.SIGKILL)
+    daemon.model.say(reply := held())
+    with start_command(daemon, *command) as third:
+        eventually(lambda: first_requests(daemon.model, GO_ON))
+        third.send_signal(signal.SIGINT)
+        assert third.wait(PATIENCE_S) == 130
+    assert daemon.status()["queue"]["running"] == 0
+    reply.hold.set()
+
+    assert daemon.cli(*command).returncode == 0
+    assert [len(first_requests(daemon.model, prompt)) for prompt in prompts.values()] == [1, 1, 1]
+    assert (out / "slow.patch").read_text().count("+once") == 1
+    assert list(results_in(out)) == list(prompts) and not left_behind(daemon)
