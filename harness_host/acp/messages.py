@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import field
 
-from hotbed.protocol.json_rpc import Message
+from harness_host.acp.json_rpc import Message
 
 VERSION = 1
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import msgspec
 
+from harness_host.acp.json_rpc import Message
 from harness_host.acp.messages import Tokens
-from hotbed.protocol.json_rpc import Message
 from hotbed.settings.harnesses import AcpCommand
 from hotbed.settings.known_harnesses import expanded_path
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from harness_host.acp.confinement import open_harness_sandbox, sandboxed_env
+from harness_host.acp.json_rpc import AUTH_REQUIRED, Envelope, RpcError
 from harness_host.processes import ToolProcesses
 from harness_host.supervisor_client import SupervisorClient
 from harness_host.tools.base import ToolContext
@@ -16,7 +17,6 @@ from hotbed.errors import HotbedError
 from hotbed.processes.child import ChildProcess, StdioPipes, stdio_pipes
 from hotbed.processes.reaper import describe_exit
 from hotbed.protocol.frames import Log, TurnConfig
-from hotbed.protocol.json_rpc import AUTH_REQUIRED, Envelope, RpcError
 from hotbed.protocol.pending import PendingRequests
 from hotbed.sandbox.sandbox import Sandbox
 from hotbed.settings.harnesses import AcpCommand

@@ -9,13 +9,13 @@ import msgspec
 import hotbed
 from harness_host.acp import messages
 from harness_host.acp.confinement import context_of
+from harness_host.acp.json_rpc import METHOD_NOT_FOUND, Envelope
 from harness_host.acp.messages import Capabilities, PermissionParams, UpdateParams
 from harness_host.acp.program import Program, RpcFailure
 from harness_host.processes import ToolProcesses
 from harness_host.supervisor_client import SupervisorClient
 from hotbed.errors import HotbedError
 from hotbed.protocol.frames import LoadHarness
-from hotbed.protocol.json_rpc import METHOD_NOT_FOUND, Envelope
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 _GREETING = {

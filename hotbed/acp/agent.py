@@ -1,14 +1,18 @@
-"""The protocol's methods. An ACP session is a Hotbed session, under the same id. Each may raise HotbedError."""
+"""The protocol's methods, under the SDK's names. Each may raise HotbedError.
+
+An ACP session is a Hotbed session, under the same id.
+"""
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from acp import PROTOCOL_VERSION, schema
 
 import hotbed
-from hotbed.acp import requests
 from hotbed.acp.buffers import BufferServer
-from hotbed.acp.connection import Json
-from hotbed.acp.editor import Editor
+from hotbed.acp.editor import Editor, Json
 from hotbed.acp.hints import PromptHints
 from hotbed.acp.inbound import Opening, absolute, prompt_of
 from hotbed.acp.models import ModelLists
@@ -23,7 +27,6 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.effective_settings import EffectiveSettings
 from hotbed.protocol.replies import SessionDetail, SessionPage
 
-_PROTOCOL_VERSION = 1
 _CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"image": True, "embeddedContext": True},
@@ -54,29 +57,29 @@ class HotbedAgent:
         self._sessions: dict[str, EditorSession] = {}
         self._hints, self._models = PromptHints(), ModelLists(client)
 
-    async def initialize(self, request: requests.Initialize) -> Json:
-        self._editor.take_capabilities(request.client_capabilities)
+    async def initialize(self, client_capabilities: schema.ClientCapabilities | None, **_: object) -> Json:
+        self._editor.take_capabilities(client_capabilities)
         return {
-            "protocolVersion": _PROTOCOL_VERSION,
+            "protocolVersion": PROTOCOL_VERSION,
             "agentInfo": {"name": "hotbed", "title": "Hotbed", "version": hotbed.__version__},
             "agentCapabilities": _CAPABILITIES,
             "authMethods": [_LOGIN] if self._editor.runs_logins else [],
         }
 
-    async def auth_status(self, _: object) -> Json:
+    async def auth_status(self, **_: object) -> Json:
         settings = await self._client.effective_settings(settings=self._settings)
         if settings["problem"]:
             return {"state": "unauthenticated"}
         return {"state": "authenticated" if settings["model"] else "unknown"}
 
-    async def authenticate(self, _: object) -> None:
+    async def authenticate(self, **_: object) -> None:
         """The login runs in a terminal, so this only says whether it has worked."""
         self._models.forget()
         if problem := (await self._client.effective_settings(settings=self._settings))["problem"]:
             raise HotbedError(problem["type"], problem["message"])
 
-    async def new_session(self, request: requests.NewSession) -> Json:
-        opening = Opening.of(request)
+    async def new_session(self, **params: Any) -> Json:
+        opening = Opening.of(**params)
         buffers = BufferServer(self._editor, self._client.home, opening.roots)
         settings = self._settings_for(opening, buffers) | settings_for(opening.choices)
         session = await self._client.session(
@@ -88,34 +91,27 @@ class HotbedAgent:
         )
         return {"sessionId": session.id, **await self._open(session, opening, settings, buffers)}
 
-    async def reopen_session(self, request: requests.ReopenSession, *, replays: bool) -> Json:
-        opening = Opening.of(request)
-        session = await self._client.resume(request.session_id, mcp_servers=opening.servers, can_answer=True)
-        await _detail_in(session, opening.cwd)
-        if earlier := self._sessions.pop(session.id, None):
-            await earlier.close()
-            session.created = earlier.session.created
-        buffers = BufferServer(self._editor, self._client.home, opening.roots)
-        settings = await settings_within(session, self._settings_for(opening, buffers))
-        session.configure(settings=settings)
-        return await self._open(session, opening, settings, buffers, replays=replays)
+    async def load_session(self, session_id: str, **params: Any) -> Json:
+        return await self._reopen(session_id, Opening.of(**params), replays=True)
 
-    async def show_options(self, request: requests.ShowOptions) -> Json:
+    async def resume_session(self, session_id: str, **params: Any) -> Json:
+        return await self._reopen(session_id, Opening.of(**params), replays=False)
+
+    async def session_options(self, cwd: str, session_id: str | None, **_: object) -> Json:
         """Nothing is created or stored."""
-        cwd = absolute(request.cwd, "cwd")
-        if request.session_id is None:
+        cwd = absolute(cwd, "cwd")
+        if session_id is None:
             shown = await self._client.effective_settings(workspace=cwd, settings=self._settings)
         else:
-            session = await self._client.resume(request.session_id)
+            session = await self._client.resume(session_id)
             info = await _detail_in(session, cwd)
             session.configure(settings=within_limit(self._settings, info.max_permission_mode))
             shown = await session.effective_settings()
         return SessionOptions(read_reply(shown, EffectiveSettings), await self._models.soon(cwd)).state()
 
-    async def list_sessions(self, request: requests.ListSessions) -> Json:
-        cwd = request.cwd
+    async def list_sessions(self, cwd: str | None, cursor: str | None, **_: object) -> Json:
         workspace = None if cwd is None else os.path.realpath(absolute(cwd, "cwd"))
-        target = "/v1/sessions" + query(workspace=workspace, cursor=request.cursor)
+        target = "/v1/sessions" + query(workspace=workspace, cursor=cursor)
         page = read_reply(await self._client.call("GET", target), SessionPage)
         listed = [
             {
@@ -129,45 +125,59 @@ class HotbedAgent:
         ]
         return {"sessions": listed} | ({"nextCursor": page.next} if page.next else {})
 
-    async def close_session(self, request: requests.AboutSession) -> None:
-        await self._close(self._opened(request.session_id).session.id)
+    async def close_session(self, session_id: str, **_: object) -> None:
+        await self._close(self._opened(session_id).session.id)
 
-    async def delete_session(self, request: requests.AboutSession) -> None:
-        await self._close(request.session_id)
+    async def delete_session(self, session_id: str, **_: object) -> None:
+        await self._close(session_id)
         try:
-            await (await self._client.resume(request.session_id)).remove()
+            await (await self._client.resume(session_id)).remove()
         except HotbedError as error:
             if error.type != "session_not_found":
                 raise
 
-    async def set_title(self, request: requests.SetTitle) -> Json:
-        info = await (await self._client.resume(request.session_id)).rename(request.title)
-        if opened := self._sessions.get(request.session_id):
+    async def set_session_title(self, session_id: str, title: str, **_: object) -> Json:
+        info = await (await self._client.resume(session_id)).rename(title)
+        if opened := self._sessions.get(session_id):
             await opened.announce_title()
         return {"title": info["title"]}
 
-    async def set_mode(self, request: requests.SetMode) -> None:
-        await self._choose(request.session_id, "mode", request.mode_id)
+    async def set_session_mode(self, session_id: str, mode_id: str, **_: object) -> None:
+        await self._choose(session_id, "mode", mode_id)
 
-    async def set_config_option(self, request: requests.SetConfigOption) -> Json:
-        options = await self._choose(request.session_id, request.config_id, request.value)
+    async def set_config_option(
+        self, session_id: str, config_id: str, value: str | bool, **_: object
+    ) -> Json:
+        options = await self._choose(session_id, config_id, value)
         return {"configOptions": options.config_options()}
 
-    async def prompt(self, request: requests.Prompt) -> Json:
-        opened = self._opened(request.session_id)
+    async def prompt(self, session_id: str, prompt: Sequence[object], **_: object) -> Json:
+        opened = self._opened(session_id)
         self._hints.stop()
         try:
-            return {"stopReason": await opened.prompt(*prompt_of(request.prompt))}
+            return {"stopReason": await opened.prompt(*prompt_of(prompt))}
         finally:
-            if request.session_id in self._sessions:
+            if session_id in self._sessions:
                 self._hints.start(opened.session)
 
-    async def cancel(self, request: requests.AboutSession) -> None:
-        await self._opened(request.session_id).cancel()
+    async def cancel(self, session_id: str, **_: object) -> None:
+        if opened := self._sessions.get(session_id):
+            await opened.cancel()
 
     async def close(self) -> None:
         for session_id in list(self._sessions):
             await self._close(session_id)
+
+    async def _reopen(self, session_id: str, opening: Opening, *, replays: bool) -> Json:
+        session = await self._client.resume(session_id, mcp_servers=opening.servers, can_answer=True)
+        await _detail_in(session, opening.cwd)
+        if earlier := self._sessions.pop(session.id, None):
+            await earlier.close()
+            session.created = earlier.session.created
+        buffers = BufferServer(self._editor, self._client.home, opening.roots)
+        settings = await settings_within(session, self._settings_for(opening, buffers))
+        session.configure(settings=settings)
+        return await self._open(session, opening, settings, buffers, replays=replays)
 
     async def _open(
         self,

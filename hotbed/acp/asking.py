@@ -2,9 +2,9 @@
 
 import os
 
-from hotbed.acp.connection import RpcFailure
-from hotbed.acp.editor import Update
-from hotbed.acp.requests import FormReply, PermissionReply
+from acp import schema
+
+from hotbed.acp.editor import REQUEST_FAILURES, Update
 from hotbed.acp.updates import EditorView, text_content, verbatim
 from hotbed.client.turn import Decision
 from hotbed.protocol.events import Question
@@ -61,18 +61,16 @@ async def _fill_in_form(view: EditorView, call_key: str, question: Question) -> 
     if question.choices:
         fields["choice"] = {"type": "string", "title": "Choose", "enum": question.choices}
     fields["answer"] = {"type": "string", "title": "Or answer in your own words" if fields else "Answer"}
-    form = {
-        "sessionId": view.session_id,
-        "toolCallId": call_key,
-        "mode": "form",
-        "message": question.text,
-        "requestedSchema": {"type": "object", "properties": fields},
-    }
+    form = schema.ElicitationFormSessionMode(
+        session_id=view.session_id,
+        tool_call_id=call_key,
+        requested_schema=schema.ElicitationSchema.model_validate({"type": "object", "properties": fields}),
+    )
     try:
-        reply = await view.editor.request("elicitation/create", form, FormReply)
-    except RpcFailure:
+        reply = await view.editor.client.create_elicitation(message=question.text, mode=form)
+    except REQUEST_FAILURES:
         return _NO
-    if reply.action != "accept":
+    if not isinstance(reply, schema.AcceptElicitationResponse):
         return _NO
     filled = reply.content or {}
     return Decision(True, message=str(filled.get("answer") or filled.get("choice") or "") or None)
@@ -89,16 +87,18 @@ async def _pick_answer(view: EditorView, call: Update, question: Question) -> De
     return Decision(True, message=answers.get(chosen)) if chosen not in ("", "reject") else _NO
 
 
-async def _choose(view: EditorView, call: Update, options: list[Update]) -> str:
+async def _choose(view: EditorView, call: Update, options: list[schema.PermissionOption]) -> str:
     """The id of the option, or nothing."""
-    params = {"sessionId": view.session_id, "toolCall": call, "options": options}
+    tool_call = schema.ToolCallUpdate.model_validate(call)
     try:
-        reply = await view.editor.request("session/request_permission", params, PermissionReply)
-    except RpcFailure:
+        reply = await view.editor.client.request_permission(
+            session_id=view.session_id, tool_call=tool_call, options=options
+        )
+    except REQUEST_FAILURES:
         return ""
-    chosen = reply.outcome.option_id if reply.outcome.outcome == "selected" else ""
-    return chosen if any(option["optionId"] == chosen for option in options) else ""
+    chosen = reply.outcome.option_id if isinstance(reply.outcome, schema.AllowedOutcome) else ""
+    return chosen if any(option.option_id == chosen for option in options) else ""
 
 
-def _option(option_id: str, name: str, kind: str) -> Update:
-    return {"optionId": option_id, "name": name, "kind": kind}
+def _option(option_id: str, name: str, kind: schema.PermissionOptionKind) -> schema.PermissionOption:
+    return schema.PermissionOption(option_id=option_id, name=name, kind=kind)

@@ -14,9 +14,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from hotbed.acp.connection import RpcFailure
-from hotbed.acp.editor import Editor
-from hotbed.acp.requests import FileText
+from hotbed.acp.editor import REQUEST_FAILURES, Editor
+from hotbed.content.text import well_formed
 from hotbed.processes.unix_socket import at_short_path
 from hotbed.protocol.buffers import (
     BUFFER_BYTES,
@@ -107,9 +106,10 @@ class BufferServer:
         if _hash(await self._text(written.path, written.saved)) not in (known.buffer, saved):
             return BufferState(problem="it has changed meanwhile")
         try:
-            params = self._params(written.path) | {"content": written.saved}
-            await self._editor.request("fs/write_text_file", params, object)
-        except RpcFailure as error:
+            await self._editor.client.write_text_file(
+                session_id=self._session_id, path=self._named(written.path), content=written.saved
+            )
+        except REQUEST_FAILURES as error:
             return BufferState(problem=str(error) or "the editor refused")
         self._versions[written.path] = _Versions(saved, saved, was_clean=True)
         return BufferState()
@@ -117,19 +117,20 @@ class BufferServer:
     async def _text(self, path: str, saved: str) -> str | None:
         """None if the editor does not give it, as for a file outside its project."""
         try:
-            reply = await self._editor.request("fs/read_text_file", self._params(path), FileText)
-        except RpcFailure:
+            reply = await self._editor.client.read_text_file(
+                session_id=self._session_id, path=self._named(path)
+            )
+        except REQUEST_FAILURES:
             return None
-        text = as_buffer_text(reply.content)
+        text = as_buffer_text(well_formed(reply.content))
         if _hash(text) == _hash(saved):
             return saved
         return text if len(text.encode()) <= BUFFER_BYTES else None
 
-    def _params(self, path: str) -> dict[str, str]:
+    def _named(self, path: str) -> str:
         """Tools use real paths, but an editor may have opened its folder through a link."""
         real = max((root for root in self._roots if is_within(path, root)), key=len, default=None)
-        named = path if real is None else os.path.join(self._roots[real], os.path.relpath(path, real))
-        return {"sessionId": self._session_id, "path": named}
+        return path if real is None else os.path.join(self._roots[real], os.path.relpath(path, real))
 
     def _was_in_a_turn(self, at_ns: int) -> bool:
         """Then a command may have made the change."""

@@ -1,32 +1,37 @@
 """The editor at the other end: what it says that it can do, and the way to it."""
 
 from collections.abc import Iterable
+from typing import Any
 
-from hotbed.acp.connection import EditorConnection, Json
+from acp import CLIENT_METHODS, RequestError, schema
+from acp.core import AgentSideConnection, Connection
+from pydantic import ValidationError
 
+Json = dict[str, Any]
 Update = Json  # a `SessionUpdate`, or a part of one
+
+# The editor refused a request, gave a reply of another shape, or has gone.
+REQUEST_FAILURES = (RequestError, ValidationError, ConnectionError)
 
 
 class Editor:
-    def __init__(self, connection: EditorConnection) -> None:
-        self.request, self._notify = connection.request, connection.notify
+    client: AgentSideConnection  # for requests
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self.take_capabilities(None)
 
-    def take_capabilities(self, offered: object) -> None:
-        self.reads_files = _has(offered, "fs", "readTextFile")
-        self.writes_files = _has(offered, "fs", "writeTextFile")
-        self.shows_forms = _has(offered, "elicitation", "form")
-        self.shows_notices = _has(offered, "session", "notices")
-        self.shows_compactions = _has(offered, "session", "compaction")
-        self.runs_logins = _has(offered, "auth", "terminal")
+    def take_capabilities(self, offered: schema.ClientCapabilities | None) -> None:
+        offered = offered or schema.ClientCapabilities()
+        self.reads_files = bool(offered.fs and offered.fs.read_text_file)
+        self.writes_files = bool(offered.fs and offered.fs.write_text_file)
+        self.shows_forms = bool(offered.elicitation and offered.elicitation.form)
+        self.shows_notices = bool(offered.session and offered.session.notices)
+        self.shows_compactions = bool(offered.session and offered.session.compaction)
+        self.runs_logins = bool(offered.auth and offered.auth.terminal)
 
     async def send(self, session_id: str, updates: Iterable[Update]) -> None:
-        """Raises ConnectionError."""
-        await self._notify("session/update", ({"sessionId": session_id, "update": each} for each in updates))
-
-
-def _has(offered: object, group: str, name: str) -> bool:
-    """A capability is `true` or an object. One of another shape counts as missing, as the protocol asks."""
-    members = offered.get(group) if isinstance(offered, dict) else None
-    value = members.get(name) if isinstance(members, dict) else None
-    return value is True or isinstance(value, dict)
+        """As plain JSON, since a load sends thousands and a model for each is slow. Raises ConnectionError."""
+        for update in updates:
+            params = {"sessionId": session_id, "update": update}
+            await self._connection.send_notification(CLIENT_METHODS["session_update"], params)

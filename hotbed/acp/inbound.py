@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
-from hotbed.acp import requests
+from acp import schema
+
 from hotbed.acp.options import settings_for
 from hotbed.content.images import image_type
 from hotbed.content.text import quoted_file
 from hotbed.errors import HotbedError
+
+_McpServer = schema.McpServerStdio | schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer
+_Choice = schema.InitialSessionConfigOption1 | schema.InitialSessionConfigOption2
 
 
 class Opening(NamedTuple):
@@ -23,18 +27,22 @@ class Opening(NamedTuple):
     prompts: dict[str, str | None]  # fields of the session's agent; empty if the editor gives none
 
     @classmethod
-    def of(cls, request: requests.NewSession) -> Self:
-        directories = [
-            absolute(path, "additionalDirectories") for path in request.additional_directories or ()
-        ]
+    def of(
+        cls,
+        cwd: str,
+        additional_directories: Sequence[str] | None,
+        mcp_servers: Sequence[_McpServer] | None,
+        config_options: Sequence[_Choice] | None,
+        system_prompt: schema.SystemPrompt | None,
+        **_: object,
+    ) -> Self:
+        directories = [absolute(path, "additionalDirectories") for path in additional_directories or ()]
         if missing := [path for path in directories if not os.path.isdir(path)]:
             raise HotbedError("bad_request", f"{missing[0]!r} in `additionalDirectories` is not a folder.")
-        choices: dict[str, object] = {each.config_id: each.value for each in request.config_options or ()}
+        choices: dict[str, object] = {each.config_id: each.value for each in config_options or ()}
         settings_for(choices)  # refuses a bad one before anything is opened
-        servers = {server.name: _entry_for(server) for server in request.mcp_servers or ()}
-        return cls(
-            absolute(request.cwd, "cwd"), directories, servers, choices, _prompts_of(request.system_prompt)
-        )
+        servers = {server.name: _entry_for(server) for server in mcp_servers or ()}
+        return cls(absolute(cwd, "cwd"), directories, servers, choices, _prompts_of(system_prompt))
 
     @property
     def roots(self) -> list[str]:
@@ -47,20 +55,20 @@ def absolute(path: str, field: str) -> str:
     return path
 
 
-def prompt_of(blocks: Sequence[requests.ContentBlock]) -> tuple[str, list[bytes]]:
+def prompt_of(blocks: Sequence[object]) -> tuple[str, list[bytes]]:
     """The text and the images. A mention stays in its sentence, and an embedded file follows the text."""
     words, files, images = [], [], []
     for block in blocks:
         match block:
-            case requests.TextBlock():
+            case schema.TextContentBlock():
                 words.append(block.text)
-            case requests.ImageBlock():
+            case schema.ImageContentBlock():
                 images.append(_decoded(block.data))
-            case requests.LinkBlock():
+            case schema.ResourceContentBlock():
                 words.append(_place(block.uri))
-            case requests.ResourceBlock(resource):
+            case schema.EmbeddedResourceContentBlock(resource=resource):
                 words.append(_place(resource.uri))
-                if resource.text is not None:
+                if isinstance(resource, schema.TextResourceContents):
                     files.append(quoted_file(_place(resource.uri), resource.text))
                 elif image_type(content := _decoded(resource.blob)):
                     images.append(content)
@@ -71,10 +79,13 @@ def prompt_of(blocks: Sequence[requests.ContentBlock]) -> tuple[str, list[bytes]
     return "\n\n".join([_joined(words), *files]), images
 
 
-def _prompts_of(given: requests.SystemPrompt | None) -> dict[str, str | None]:
+def _prompts_of(given: schema.SystemPrompt | None) -> dict[str, str | None]:
     if given is None:
         return {}
-    text = "\n\n".join(block.text for block in given.content)
+    texts = [block.text for block in given.content if isinstance(block, schema.TextContentBlock)]
+    if len(texts) < len(given.content) or given.mode not in ("append", "override"):
+        raise HotbedError("bad_request", "`systemPrompt` takes only text, to `append` or to `override` with.")
+    text = "\n\n".join(texts)
     if not text.strip():
         raise HotbedError("bad_request", "`systemPrompt` is empty.")
     return (
@@ -82,8 +93,10 @@ def _prompts_of(given: requests.SystemPrompt | None) -> dict[str, str | None]:
     )
 
 
-def _entry_for(server: requests.McpServer) -> dict[str, object]:
-    if server.type == "stdio":
+def _entry_for(server: _McpServer) -> dict[str, object]:
+    if isinstance(server, schema.AcpMcpServer):
+        raise HotbedError("bad_request", f"The MCP server {server.name!r} must use stdio, HTTP or SSE.")
+    if isinstance(server, schema.McpServerStdio):
         env = {variable.name: variable.value for variable in server.env}
         return {"command": server.command, "args": list(server.args), "env": env}
     headers = {header.name: header.value for header in server.headers}

@@ -1,8 +1,10 @@
 """`hotbed chat` and `hotbed acp`, which hold a conversation in a terminal or in an editor."""
 
+import contextlib
 import os
 import stat
 import sys
+import threading
 
 import click
 
@@ -13,6 +15,8 @@ from hotbed.cli.options import (
     session_options,
     turn_options,
 )
+from hotbed.client.blocking import Client
+from hotbed.errors import HotbedError
 
 
 @click.command()
@@ -53,7 +57,6 @@ def chat(
 def acp(login: bool, agent: str | None, **settings: object) -> None:
     """Be an editor's agent. Speaks the Agent Client Protocol on stdin and stdout."""
     if login:
-        from hotbed.client.blocking import Client
         from hotbed.ui.login import log_in
 
         log_in(Client())
@@ -62,11 +65,17 @@ def acp(login: bool, agent: str | None, **settings: object) -> None:
         raise click.UsageError(
             "An editor starts this command, with pipes for stdin and stdout and not files."
         )
+    threading.Thread(target=_start_daemon, daemon=True).start()  # meanwhile, the protocol's SDK is imported
     import uvloop
 
     from hotbed.acp.server import serve
 
     uvloop.run(serve(settings, agent))
+
+
+def _start_daemon() -> None:
+    with contextlib.suppress(HotbedError, OSError), Client() as client:  # a request will say what is wrong
+        client.call("GET", "/healthz")
 
 
 def _is_a_stream(descriptor: int) -> bool:

@@ -1,12 +1,11 @@
-"""JSON-RPC 2.0 as the Agent Client Protocol uses it, for both of its sides."""
+"""JSON-RPC 2.0 as the Agent Client Protocol uses it."""
 
 from typing import Any
 
 from msgspec import Struct
 
-PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND = -32700, -32600, -32601
-INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
-AUTH_REQUIRED, NOT_FOUND, REQUEST_CANCELLED = -32000, -32002, -32800  # ACP's own
+METHOD_NOT_FOUND = -32601
+AUTH_REQUIRED = -32000  # ACP's own
 
 
 class Message(Struct, rename="camel"):
