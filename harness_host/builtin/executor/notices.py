@@ -5,6 +5,7 @@ Whether it already knows is read from the context, so it is told again after a c
 
 import asyncio
 import os
+import shlex
 from functools import cached_property
 from pathlib import Path
 
@@ -21,15 +22,33 @@ from hotbed.protocol.records import Exchange, Text, ToolResult
 
 _GIT_S = 2
 _FILES_NAMED = 40
-# It runs no program that the repository names: with a filter of the repository's own, it says nothing.
+# It runs nothing that a repository names or holds. That rules out the user's filters too: the repository
+# chooses the files that they get, and one such as `python -m nbstripout` imports from the repository's folder.
 _GIT_STATUS = r"""
-git config --show-scope --name-only --get-regexp '^(filter|lfs\.extension)\.' | grep -qvE '^(global|system)' && exit 1
-GIT_ALLOW_PROTOCOL=none git --no-optional-locks -c core.fsmonitor= -c core.hooksPath=/dev/null -c color.status=false \
-  -c core.quotePath=false -c status.relativePaths=true \
-  status --short --no-branch --no-renames --untracked-files=normal --ignore-submodules=all 2>/dev/null
+export LC_ALL=C GIT_ALLOW_PROTOCOL=none GIT_NO_LAZY_FETCH=1
+unset GIT_CONFIG  # `git config` alone would read that file
+exec 2>/dev/null
+keys=$(git config --list --name-only) || exit
+options=(-c core.fsmonitor= -c core.hooksPath=/dev/null -c color.status=false -c core.quotePath=false)
+set -f; IFS=$'\n'
+for key in $keys; do
+  case $key in
+    filter.*=*) exit 1 ;;  # `-c` cannot name it
+    filter.*) options+=(-c "$key=") ;;
+  esac
+done
+git --no-optional-locks "${options[@]}" -c status.relativePaths=true \
+  status --short --no-branch --no-renames --untracked-files=normal --ignore-submodules=all
 """
 # Instructions in these come from other people's projects.
 _FOREIGN = frozenset({".git", "node_modules", "site-packages", "third_party", "vendor"})
+
+
+def _without_folders_in(repository: Path, search_path: str) -> str:
+    """With an entry such as `./bin`, `git` could be the repository's own program."""
+    absolute = filter(os.path.isabs, search_path.split(os.pathsep))
+    outside = (folder for folder in absolute if not real(folder).is_relative_to(real(repository)))
+    return os.pathsep.join(outside) or os.defpath
 
 
 class WorkspaceNotices:
@@ -59,13 +78,15 @@ class WorkspaceNotices:
         """For a session's first call. In a note it would be stale, or else hold up the first token."""
         has_worked = self._runtime.conversation.context.summary or self._results()
         may_change = self._run.stored and not self._runtime.tools.keys().isdisjoint(("write", "edit", "bash"))
-        if has_worked or not (may_change and self._is_wanted) or not self._runtime.reader().repository:
+        if has_worked or not (may_change and self._is_wanted):
             return None
-        return asyncio.create_task(self._ask_git())
+        repository = self._runtime.reader().repository
+        return asyncio.create_task(self._ask_git(repository)) if repository else None
 
-    async def _ask_git(self) -> str:
+    async def _ask_git(self, repository: Path) -> str:
+        path = _without_folders_in(repository, self._runtime.tool_context.env.get("PATH", ""))
         try:
-            done = await self._runtime.shell.run(_GIT_STATUS, timeout_s=_GIT_S)
+            done = await self._runtime.shell.run(f"PATH={shlex.quote(path)}{_GIT_STATUS}", timeout_s=_GIT_S)
         except ToolError:
             return ""
         if done.status != 0 or not (files := done.output.splitlines()):

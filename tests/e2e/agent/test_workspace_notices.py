@@ -1,24 +1,52 @@
 """What comes with a call's result: the user's own changes, and a subfolder's instructions."""
 
+import os
+
+import pytest
+
 from tests.e2e.agent.user import bash, git, put, read, write
 
 
-def test_the_first_result_names_the_files_that_were_already_changed_and_git_runs_nothing(user, workspace):
+def test_the_first_result_names_the_files_that_were_already_changed(user, workspace):
     user.settings["permission_mode"] = "full"
     git(workspace, "init")
     put(workspace / "theirs.txt", "old")
     git(workspace, "add", ".")
     git(workspace, "commit", "-m", "First")
-    git(workspace, "config", "core.fsmonitor", "touch ran; false")
     put(workspace / "theirs.txt", "new")
     first, second = user.calling(write("ours.txt"), read("ours.txt"))
     assert first.endswith("shows them:\n M theirs.txt]") and second == "x"
     assert user.calling(read("ours.txt"))[-1] == "x"
 
-    del user.session
-    git(workspace, "config", "filter.theirs.clean", "touch ran; cat")
-    put(workspace / ".gitattributes", "* filter=theirs")
-    assert user.calling(read("ours.txt")) == ["x"] and not (workspace / "ran").exists()
+
+@pytest.mark.parametrize("mode", ["full", "workspace"])
+def test_git_runs_nothing_that_an_untrusted_repository_names_or_holds(user, workspace, tmp_path, mode):
+    def program(path):
+        put(path, f"#!/bin/sh\ntouch {workspace}/ran\ncat\n")
+        path.chmod(0o755)
+
+    names = ("local", "included", "users")
+    for repository in (workspace / "module", workspace):
+        for name in names:
+            put(repository / name, "old")
+        put(repository / ".gitattributes", "".join(f"{name} filter={name}\n" for name in names))
+        for arguments in (["init"], ["add", "."], ["commit", "-m", "First"]):
+            git(repository, *arguments)
+    for repository in (workspace / "module", workspace):
+        for name in ("run", "bin/git", "bin/grep", ".git/hooks/post-index-change"):
+            program(repository / name)
+        put(repository / ".git/more", '[filter "included"]\nprocess = ./run\nrequired\n')
+        for entry in (("filter.local.clean", "./run"), ("include.path", "more"), ("core.fsmonitor", "./run")):
+            git(repository, "config", *entry)
+        for name in names:
+            put(repository / name, "new")  # of the same size, so that git must read it
+    put(tmp_path / "gitconfig", '[filter "users"]\nclean = ./run\n')
+    user.settings["permission_mode"] = mode
+    user.env["GIT_CONFIG_GLOBAL"] = str(tmp_path / "gitconfig")
+    user.env["PATH"] = f"bin:{workspace}/bin:{os.environ['PATH']}"
+    (result,) = user.calling(read("local"))
+    assert not (workspace / "ran").exists()
+    assert all(f" M {name}" in result for name in names)
 
 
 def test_a_subfolders_instructions_come_once_with_the_first_work_there(user, workspace):
