@@ -14,7 +14,7 @@ from hotbed.errors import HotbedError
 from hotbed.instructions.front_matter import as_flag, as_list, one_line, split_front_matter
 from hotbed.instructions.reader import Reader, real
 from hotbed.settings.agents import BUILT_IN_TOOLS, FAST_MODEL, AgentDefinition
-from hotbed.settings.tool_names import own_names
+from hotbed.settings.tool_names import PARTS_OF_TOOLS, own_names
 
 NAME_LIMIT = 64
 DESCRIPTION_LIMIT = 1024
@@ -118,10 +118,11 @@ def _parse(path: Path, text: str, from_user: bool) -> AgentFile:
         "disallowed_tools": _disallowed(as_list(fields.get("disallowedtools", ""))),
         "agents": as_list(fields["agents"]) if "agents" in fields else None,
     }
-    listed = fields.get("tools") or fields.get("allowedtools", "*")  # a skill's spelling, and a common slip
+    # The second is a skill's spelling, and a common slip.
+    listed = written.get("tools", fields.get("allowedtools", "*"))
     if listed.lower() not in ("*", "all", "inherit"):
         values["tools"], agents, unknown = _allowed(as_list(listed))
-        values["agents"] = agents or values["agents"]
+        values["agents"] = values["agents"] if agents is None else agents
         unapplied += [f"the tool {tool}" for tool in unknown]
     warnings = [well_formed(f"The agent {path} goes without {', '.join(unapplied)}.")] if unapplied else []
     digest = hashlib.sha256(text.encode()).hexdigest()
@@ -135,26 +136,27 @@ def _model(written: str) -> str | None:
     return FAST_MODEL if written == FAST_MODEL or "haiku" in written.lower() else None
 
 
-def _allowed(entries: list[str]) -> tuple[list[str], list[str], list[str]]:
+def _allowed(entries: list[str]) -> tuple[list[str], list[str] | None, list[str]]:
     """The tools, the agents that `Task(…)` names, and the entries that cannot be honoured.
 
     `Bash(git diff:*)` is one of those, since the whole tool would be more than its author gave.
     """
     tools: list[str] = []
-    agents: list[str] = []
-    unknown = []
+    agents: list[str] | None = None
+    unmet: dict[str, str] = {}  # by entry, the tool that would cover it
     for entry in entries:
         limited = _WITH_ARGUMENTS.fullmatch(entry)
-        names = own_names(limited[1] if limited else entry)
-        if limited and names == ("task",):
-            agents += as_list(limited[2])
-        elif limited and limited[2] != "*":
-            unknown.append(entry)
+        name = limited[1] if limited else entry
+        names, is_part = own_names(name), bool(limited and limited[2] != "*")
+        if limited and is_part and names == ("task",):
+            agents = [*(agents or ()), *as_list(limited[2])]
+        elif is_part or name in PARTS_OF_TOOLS:
+            unmet[entry] = names[0]
             continue
         tools += names  # also one that is not built in, which may be a caller's
         if entry[:1].isupper() and names[0] not in BUILT_IN_TOOLS:
-            unknown.append(entry)
-    return list(dict.fromkeys(tools)), agents, unknown
+            unmet[entry] = ""
+    return list(dict.fromkeys(tools)), agents, [entry for entry, tool in unmet.items() if tool not in tools]
 
 
 def _disallowed(entries: list[str]) -> list[str]:

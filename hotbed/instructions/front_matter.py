@@ -12,7 +12,7 @@ _OPENING = re.compile(r"\ufffd*---+[^\S\n]*$", re.MULTILINE)  # U+FFFD is anothe
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[^\S\n]*$", re.MULTILINE)
 _ENTRY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?:(?:[^\S\n]|- |[#\]]).*|$))*)""", re.MULTILINE)
 _FALSE = ("", "false", "no", "off", "0", "null", "~")
-_ITEM = re.compile(r"(?:\([^()]*\)|[^\s,])+")
+_LIST_TOKEN = re.compile(r"[()]|[\s,]+|[^()\s,]+")
 
 
 def split_front_matter(text: str) -> tuple[dict[str, str], str]:
@@ -44,10 +44,31 @@ def as_list(field: str) -> list[str]:
         if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
             raise ValueError(f"{one_line(field, 80)!r} is not a list of names")
         field = ", ".join(items)
-    words = _ITEM.findall(field)
+    words = [word for line in field.splitlines() for word in _words(line)]
     if any(word.endswith(":") for word in words):
         raise ValueError(f"{one_line(field, 80)!r} is not a list of names")
     return words
+
+
+def _words(line: str) -> list[str]:
+    """What is in parentheses stays with the word before it, as in `Bash(git diff:*)`. Raises ValueError."""
+    words: list[str] = []
+    depth, is_new = 0, True
+    for token in _LIST_TOKEN.findall(line):
+        if not depth and is_new and token.startswith("#"):
+            break
+        if not depth and not token.replace(",", "").strip():
+            is_new = True
+            continue
+        if is_new and not (token == "(" and words):
+            words.append("")
+        words[-1] += token
+        depth, is_new = depth + (token == "(") - (token == ")"), False
+        if depth < 0:
+            break
+    if depth:
+        raise ValueError(f"the parentheses in {one_line(line, 80)!r} do not match")
+    return [word.strip("\"'") for word in words]
 
 
 def one_line(text: str, limit: int) -> str:

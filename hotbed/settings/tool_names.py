@@ -22,6 +22,8 @@ _COUNTERPARTS = {
     "Agent": ("task",),
     "AskUserQuestion": ("ask_user",),
 }
+# Their counterparts can do more: edit any file, or type into a job.
+PARTS_OF_TOOLS = ("NotebookEdit", "BashOutput", "KillBash", "KillShell")
 _WHOLE_SERVER = re.compile(r"mcp__(?!.*__)[^*]+")
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from hotbed.instructions.agents import find_agents
 from hotbed.instructions.reader import Reader
+from hotbed.settings.agents import BUILT_IN_TOOLS
 from hotbed.settings.home import Home
 
 
@@ -29,6 +30,7 @@ def found(tmp_path, monkeypatch):
         'tools: ["Read", "Grep", "mcp__docs__*"]',
         "tools:\n  - read\n  # - Bash\n  - grep\n  - mcp__docs",
         "tools:\n- Read\n- Grep\n- mcp__docs",
+        'tools: "Read", "Grep", "mcp__docs"  # not Bash',
         "allowed-tools: Read, Grep, mcp__docs",
         "description: Use it when: asked\n<example>\nuser: hi\n</example>\n\ntools: Read, Grep, mcp__docs",
     ],
@@ -50,7 +52,27 @@ def test_claude_code_s_other_fields_have_their_counterparts(found):
     assert [agent.offers(tool) for tool in ("task", "bash", "read")] == [True, False, False]
 
 
-@pytest.mark.parametrize("fields", ["tools:\n  write: false", "tools: [Read", "permission_mode: readonly"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "tools: Bash(git diff:*)",
+        "tools: Bash (git diff:*)",
+        "tools: Bash(test $(cat x) * -o bash y)",
+        "tools: [Bash(git add:*, bash x)]",
+        "tools:\n  - 'Bash(echo (a) write b)'",
+        "tools: NotebookEdit, BashOutput, KillShell",
+        "tools:",
+        'disallowedTools: "*", "Bash"',
+    ],
+)
+def test_a_file_never_gets_more_tools_than_it_names(found, fields):
+    agent = found({"work/.claude/agents/a.md": f"---\n{fields}\n---\nHm."})[0]["a"]
+    assert not any(map(agent.offers, BUILT_IN_TOOLS))
+
+
+@pytest.mark.parametrize(
+    "fields", ["tools:\n  write: false", "tools: [Read", "tools: Bash(ls * ", "permission_mode: readonly"]
+)
 def test_a_file_whose_limits_are_unclear_is_left_out_with_a_warning(found, fields):
     agents, (warning,) = found({"work/.agents/agents/odd.md": f"---\n{fields}\n---\nHm."})
     assert not agents and "odd.md" in warning
