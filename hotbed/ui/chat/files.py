@@ -26,7 +26,16 @@ class _Listing:
         self.grew = asyncio.Event()
         self.ended_at: float | None = None
         self._folders = {""}
+        self._unmatched: dict[int, str] = {}  # for a batch, the latest query that nothing in it matched
         self.task = asyncio.create_task(self._list(workspace))
+
+    def with_letters(self, index: int, query: str) -> list[str]:
+        """A batch that had no match has none after a further letter either, so typing on costs little."""
+        if query.startswith(self._unmatched.get(index, "\0")):
+            return []
+        if not (paths := list(filter(_letters_in(query), self.batches[index].split("\n")))):
+            self._unmatched[index] = query
+        return paths
 
     async def _list(self, workspace: str) -> None:
         try:
@@ -121,16 +130,18 @@ class FileSearch:
             if query in batch.lower():
                 found = self._offer(found, [p for p in batch.split("\n") if query in p.lower()], query)
             elif not found and listing.ended_at is None:  # rather than nothing until the listing ends
-                self._offer(self._found, filter(_letters_in(query), batch.split("\n")), query)
+                self._offer(self._found, listing.with_letters(searched - 1, query), query)
             await asyncio.sleep(0)
         if len(found) < RESULTS:
-            for batch in listing.batches:
-                found = self._offer(found, filter(_letters_in(query), batch.split("\n")), query)
+            for index in range(searched):
+                found = self._offer(found, listing.with_letters(index, query), query)
                 await asyncio.sleep(0)
         self._found = found
         self._refresh()
 
-    def _offer(self, found: list[str], paths: Iterable[str], query: str) -> list[str]:
+    def _offer(self, found: list[str], paths: list[str], query: str) -> list[str]:
+        if not paths:
+            return found
         best = _best({*found, *filter(None, paths)}, query)
         if best != found and (shown := _best({*best, *self._found}, query)) != self._found:
             self._found = shown

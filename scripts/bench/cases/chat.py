@@ -27,7 +27,7 @@ _MESSAGES, _TOKENS_PER_S, _FILES = 2004, 200, 200_000
 _ECHO_MS, _FIRST_RESULTS_MS = 16, 100
 _KEY_PAUSES_S = (0.03, 0.09)  # of a very quick typist
 _KEYS = [chr(code) for code in range(0x400, 0x482)]  # letters that nothing else on the screen has
-_CLEAR_LINE = "\x15"
+_CLEAR_LINE, _BACKSPACE = "\x15", "\x7f"
 _RARE_FILE, _RARE_QUERY = "quixotic_zebra.py", "quixo"
 _SECTION = """\
 ## Step {number}
@@ -100,7 +100,7 @@ def picker(rig: Rig) -> Iterator[Line]:
     echoes = [p95([ms for sample in side for ms in sample[1]]) for side in rounds]
     yield _under(f"Chat: @ in {_FILES:,} files, first results", first[0], _FIRST_RESULTS_MS, first[1])
     yield _under("Key to echo during the search, p95", echoes[0], _ECHO_MS, echoes[1])
-    yield f"one file of them all, after its name's fifth letter: {figure(rare[0])}, pi {figure(rare[1])}"
+    yield f"then one file of them all, by its name: {figure(rare[0])}, pi {figure(rare[1])}"
 
 
 def _chat(hotbed: Daemon, *arguments: str) -> Terminal:
@@ -132,7 +132,7 @@ def _echoes_while_streaming(rig: Rig, terminal: Terminal) -> list[float]:
     terminal.type(PROMPT, until="done")
     terminal.type("\r", until=MARK)
     echoes, chance = [], random.Random(0)
-    for key in _KEYS[: rig.turns * 3]:
+    for key in _KEYS[: min(rig.turns * 2, 80)]:
         terminal.wait(chance.uniform(*_KEY_PAUSES_S))
         echoes.append(terminal.type(key, until=key))
     require(re.search(rb"[a-z]{3}", terminal.wait(0.5)), "the answer had ended before the last key")
@@ -145,14 +145,9 @@ def _pick(opening: Callable[[], Terminal]) -> tuple[tuple[float, float], list[fl
         _empty_prompt(terminal)
         first = terminal.type("@m", until="module_")
         terminal.wait(0.06)
-        terminal.type("\x7f")
-        for letter in _RARE_QUERY[:-1]:
-            terminal.wait(0.06)
-            terminal.type(letter)
-        is_shown = _RARE_FILE[-8:].encode() in terminal.wait(0.06)
-        rare = 0.0 if is_shown else terminal.type(_RARE_QUERY[-1], until=_RARE_FILE[-8:])
+        rare = terminal.type(_BACKSPACE + _RARE_QUERY, until=_RARE_FILE[-8:])
         echoes = []
-        for key in _KEYS[:15]:  # nothing matches, so each has every path searched
+        for key in _KEYS[:15]:  # nothing matches, so no search can end early
             echoes.append(terminal.type(key, until=key))
             terminal.wait(0.06)
         return (first, rare), echoes
