@@ -16,6 +16,8 @@ from hotbed.errors import HotbedError
 from hotbed.failpoints import failpoint
 from hotbed.protocol.checkpoints import Conflict, Prompt, PromptList, RewindSession, Rewound, TurnDiff
 from hotbed.protocol.records import Rewind
+from hotbed.settings.ceiling import Ceiling
+from supervisor.access.writable import writable_under
 from supervisor.checkpoints.attribution import Span
 from supervisor.checkpoints.patches import changed_files, left_out_of, shown
 from supervisor.checkpoints.repository import Checkpoints
@@ -28,12 +30,16 @@ from supervisor.store.errors import STORAGE_ERRORS, storage_failure
 from supervisor.store.timeline import PastTurn, Timeline
 
 _UNFINISHED = "The turn's checkpoint is not complete yet, so it may lack the latest changes."
+_PAST_CEILING = "this token's ceiling does not let it write there"
 
 
 class Rewinding:
     """Every method may raise HotbedError."""
 
-    def __init__(self, checkpoints: Checkpoints, session: LiveSession) -> None:
+    def __init__(
+        self, checkpoints: Checkpoints, session: LiveSession, ceiling: Ceiling | None = None
+    ) -> None:
+        self._ceiling = ceiling
         self._checkpoints, self._session, self._stored = checkpoints, session, session.stored
         self._workspace = checkpoints.workspace(session.stored.row.workspace)
 
@@ -98,6 +104,7 @@ class Rewinding:
 
         def store_plan(store: CheckpointStore) -> tuple[Plan, list[str]]:
             plan = plan_reversal(store, self._workspace.path, ids[::-1], force=force)
+            self._hold_to_ceiling(plan)
             if plan.changes:
                 store.save(self._checkpoint_of(record))
             for change in plan.changes:
@@ -106,6 +113,13 @@ class Rewinding:
 
         await self._workspace.settled()
         return await self._checkpoints.use(store_plan, synced=True)
+
+    def _hold_to_ceiling(self, plan: Plan) -> None:
+        """The changes may be those of a wider turn, or have been made in another workspace."""
+        if self._ceiling:
+            may_write = writable_under(self._ceiling, self._workspace.path, self._checkpoints.home)
+            plan.conflicts |= {each.path: _PAST_CEILING for each in plan.changes if not may_write(each.path)}
+            plan.changes = [each for each in plan.changes if each.path not in plan.conflicts]
 
     async def _log(self, record: Rewind) -> None:
         await self._stored.journal.append(msgspec.json.encode(record), retry=False)

@@ -84,7 +84,9 @@ class SessionControl:
         if records := self._checked(session.stored.row, change, ceiling):
             await asyncio.shield(self._sessions.configure(session, records))
             if session.resolved:
-                session.resolved.fill_in(caller := api.Caller())
+                # Priming starts MCP servers, so it stays under a ceiling as a turn would.
+                caller = api.Caller(ceiling=ceiling or session.resolved.profile.ceiling)
+                session.resolved.fill_in(caller)
                 with contextlib.suppress(HotbedError):  # which is for the next turn to report
                     await self._prime(session, caller)
 
@@ -127,9 +129,9 @@ class SessionControl:
             await self.stop_writers(session)
         return await asyncio.shield(self._sessions.verify(session, repair=repair))
 
-    async def rewind(self, session: LiveSession, request: RewindSession) -> Rewound:
+    async def rewind(self, session: LiveSession, request: RewindSession, ceiling: Ceiling | None) -> Rewound:
         await self.stop_writers(session)
-        rewound = await asyncio.shield(Rewinding(self._checkpoints, session).rewind(request))
+        rewound = await asyncio.shield(Rewinding(self._checkpoints, session, ceiling).rewind(request))
         self._pool.prime_if_idle(session)
         await self._sessions.announce_change(session)
         return rewound

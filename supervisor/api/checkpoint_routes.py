@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from hotbed.protocol.checkpoints import DiffQuery, PromptList, RewindSession, Rewound, TurnDiff
+from supervisor.api.grant import grant_of
 from supervisor.api.replies import read_body, read_query
 from supervisor.api.route import Route, get, post
 from supervisor.api.session_routes import SESSION
@@ -39,7 +40,7 @@ class CheckpointRoutes:
 
     async def rewind(self, request: web.Request) -> Rewound:
         body, session = await read_body(request, RewindSession), await self._session(request)
-        return await self._control.rewind(session, body)
+        return await self._control.rewind(session, body, grant_of(request).ceiling)
 
     async def _session(self, request: web.Request) -> LiveSession:
         return await self._sessions.get(request.match_info["session_id"])

@@ -10,8 +10,8 @@ import signal
 import pytest
 
 from hotbed.scripted import Reply
-from tests.e2e.agent.user import bash, gate, write
-from tests.support.daemon import Daemon, running_daemon
+from tests.e2e.agent.user import bash, gate, put, read, task, write
+from tests.support.daemon import Daemon, eventually, running_daemon
 from tests.support.trees import commit_all
 
 
@@ -159,6 +159,55 @@ def test_a_token_brings_its_own_agent_and_tool_and_no_agent_widens_its_mode(owne
     request_id = turn.until("tool_request")["payload"]["request_id"]
     app.call("POST", f"/v1/sessions/{session}/tool_results/{request_id}", {"result": "found"})
     assert turn.finish().results[0]["result"] == "found"
+
+
+def test_changing_a_session_starts_no_server_that_the_ceiling_leaves_out(owner, workspace, elsewhere):
+    server = {"command": "touch", "args": ["./started"]}
+    (owner.home / "mcp.json").write_text(json.dumps({"mcpServers": {"own": server}}))
+    app = issue(owner, "changing", "run", workspace)
+    session = f"/v1/sessions/{app.session()}"
+    for holder in (app, owner):
+        holder.call("PATCH", session, {"metadata": {"by": str(holder is app)}})
+    assert app.call("POST", f"{session}/resources", {})["resources"] == []
+    assert app.call("POST", f"{session}/commands", {})["commands"] == []
+    owner.session(workspace=str(elsewhere))
+    eventually((elsewhere / "started").exists)
+    (owner.home / "mcp.json").unlink()
+    assert not (workspace / "started").exists()
+
+
+def test_the_ceiling_holds_for_plans_forks_sub_agents_and_saved_prompts(owner, workspace, elsewhere):
+    put(owner.home / "commands/notes.md", f"Sum up: !`cat {elsewhere}/notes.md; touch {elsewhere}/made`")
+    for link in ("AGENTS.md", ".claude/commands/linked.md", ".claude/agents/linked.md"):
+        (workspace / link).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / link).symlink_to(elsewhere / "notes.md")
+    app, before = issue(owner, "features", "run", workspace), len(owner.model.requests)
+    planned = owner.session(workspace=str(workspace), permission_mode="full")
+    owner.model.say("a plan")
+    app.turn(planned, "/notes", plan=True)
+    fork = app.call("POST", f"/v1/sessions/{planned}/fork", {})["session_id"]
+    outside = Reply(calls=[read(elsewhere / "notes.md"), write(elsewhere / "written")])
+    owner.model.say(Reply(calls=[task("look")]), outside, "refused", "done")
+    turn = app.turn(fork, "/linked", plan=False)
+    assert turn.payloads("run_started")[0]["permission_mode"] == "workspace"
+    assert app.turn(fork, "/notes").outcome == "success"
+    assert app.request("PATCH", f"/v1/sessions/{fork}", {"agent": "linked"})[0] == 400
+    (owner.home / "commands/notes.md").unlink()
+    sent = b"".join(request.body for request in owner.model.requests[before:])
+    assert (b"Sum up" in sent, b"ceiling does not" in sent, b"another's notes" in sent) == (True, True, False)
+    assert [path.name for path in elsewhere.iterdir()] == ["notes.md"]
+
+
+def test_an_undo_writes_only_what_the_tokens_turns_could(owner, workspace):
+    put(workspace / ".envrc", "export OLD=1")
+    app, session = issue(owner, "undoing", "run", workspace), owner.session(workspace=str(workspace))
+    owner.model.say(Reply(calls=[bash("printf 'export NEW=1' > .envrc"), write("plain")]), "done")
+    owner.turn(session)
+    undone = app.call("POST", f"/v1/sessions/{session}/rewind", {"force": True})
+    assert (undone["restored"], [each["path"] for each in undone["conflicts"]]) == (["plain"], [".envrc"])
+    assert (workspace / ".envrc").read_text() == "export NEW=1"
+    app.call("POST", f"/v1/sessions/{session}/rewind", {"redo": True})
+    assert (workspace / "plain").exists()
 
 
 def test_lists_and_the_feed_show_a_token_its_own_folders_until_it_is_revoked(owner, workspace, elsewhere):
