@@ -18,6 +18,7 @@ from tests.support.daemon import Daemon, clean_env
 
 ORIGIN = "http://hotbed.invalid"
 EXAMPLES = 5
+ENDS_THE_DAEMON = ("/v1/shutdown", "/v1/restart")
 # A well-formed request may still name a folder, a model or a setting that does not exist, so
 # `positive_data_acceptance` does not hold.
 CHECKS = [
@@ -113,6 +114,8 @@ def keep_at_home(case, daemon, session):
     if isinstance(case.body, dict):
         if isinstance(case.body.get("workspace"), str):
             case.body["workspace"] = str(daemon.workspace)
+        if isinstance(servers := case.body.get("mcp_servers"), dict):
+            servers |= {name: {} for name, entry in servers.items() if isinstance(entry, dict)}
         if isinstance(case.body.get("env"), dict):
             for name in [name for name in case.body["env"] if re.search("URL|HOST|PROXY", name, re.I)]:
                 del case.body["env"][name]
@@ -143,7 +146,7 @@ def test_generated_requests_get_answers_that_fit_the_schema(daemon, document):
         send()
 
     for path, methods in document["paths"].items():
-        for method, described in methods.items() if path != "/v1/shutdown" else ():
+        for method, described in methods.items() if path not in ENDS_THE_DAEMON else ():
             fuzz(schema[path][method], schemathesis.GenerationMode.POSITIVE)
             if "requestBody" in described or any(p["in"] == "query" for p in described["parameters"]):
                 fuzz(schema[path][method], schemathesis.GenerationMode.NEGATIVE)
