@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hotbed.errors import HotbedError
 from hotbed.protocol import api
 from hotbed.protocol.worktrees import Worktree, WorktreeClosed
+from hotbed.settings.ceiling import Ceiling
 from supervisor.session_control import SessionControl
 from supervisor.sessions.repository import Sessions, new_id
 from supervisor.sessions.session import LiveSession
@@ -40,7 +41,7 @@ class WorktreeControl:
                 await self.worktrees.remove(worktree)
                 raise
 
-    async def close(self, session_id: str, *, merge: bool) -> WorktreeClosed:
+    async def close(self, session_id: str, *, merge: bool, ceiling: Ceiling | None = None) -> WorktreeClosed:
         """Forks of the session move back with it."""
         async with self.worktrees.lock:
             if not (worktree := self.worktrees.of(session_id)):
@@ -51,7 +52,7 @@ class WorktreeControl:
                     session.stored.row.title for session in sessions if session.id == worktree.session_id
                 )
                 merged = await self.worktrees.merge(
-                    worktree, next(titles, "") or f"Work of session {session_id}"
+                    worktree, next(titles, "") or f"Work of session {session_id}", ceiling
                 )
             else:  # or an undo would apply them to the user's own files
                 await self._control.forget_changes(worktree.workspace)

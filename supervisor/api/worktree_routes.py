@@ -47,7 +47,7 @@ class WorktreeRoutes:
         session_id, ceiling = _session_id(request), grant_of(request).ceiling
         if ceiling and (worktree := self._control.worktrees.of(session_id)):
             require_repository(ceiling, worktree.original_workspace)
-        return await asyncio.shield(self._control.close(session_id, merge=merge))
+        return await asyncio.shield(self._control.close(session_id, merge=merge, ceiling=ceiling))
 
 
 def _session_id(request: web.Request) -> str:

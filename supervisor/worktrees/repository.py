@@ -14,7 +14,9 @@ from hotbed.policy.git_folder import git_folder
 from hotbed.policy.project import project_of
 from hotbed.processes.reaper import Reaper
 from hotbed.protocol.worktrees import Worktree
+from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.home import Home
+from supervisor.access.writable import writable_under
 from supervisor.worktrees.git import Git
 
 
@@ -91,7 +93,7 @@ class Worktrees:
         except HotbedError:
             return os.path.lexists(worktree.path)
 
-    async def merge(self, worktree: Worktree, message: str) -> list[str]:
+    async def merge(self, worktree: Worktree, message: str, ceiling: Ceiling | None) -> list[str]:
         """Returns the files that it changed. The merge is made in the worktree, so the origin only moves forward."""
         git, origin = self._git_in(worktree), Git(self._reaper, worktree.origin)
         if await git.run("ls-files", "--unmerged"):
@@ -115,8 +117,20 @@ class Worktrees:
                 "merge_conflict", f"Nothing was merged: both sides changed {names}. {advice}"
             ) from None
         result = await git.run("rev-parse", "HEAD")
+        if ceiling:
+            changed = await origin.run("diff-tree", "-r", "-z", "--name-only", base, result)
+            await asyncio.to_thread(
+                self._require_writable, ceiling, worktree.origin, changed.split("\0")[:-1]
+            )
         await origin.run("merge", "--ff-only", "--no-stat", "--no-overwrite-ignore", result)
         return (await origin.run("diff-tree", "-r", "--name-only", base, result)).splitlines()
+
+    def _require_writable(self, ceiling: Ceiling, origin: str, paths: list[str]) -> None:
+        may_write = writable_under(ceiling, origin, self._home)
+        for path in paths:
+            if not may_write(os.fsencode(path)):
+                problem = f"Nothing was merged: this token's ceiling does not let it write {path!r}."
+                raise HotbedError("forbidden", problem)
 
     async def remove(self, worktree: Worktree, *, keep_unmerged_branch: bool = False) -> None:
         with contextlib.suppress(FileNotFoundError):

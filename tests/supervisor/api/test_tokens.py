@@ -6,6 +6,7 @@ import http.client
 import json
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -208,6 +209,21 @@ def test_an_undo_writes_only_what_the_tokens_turns_could(owner, workspace):
     assert (workspace / ".envrc").read_text() == "export NEW=1"
     app.call("POST", f"/v1/sessions/{session}/rewind", {"redo": True})
     assert (workspace / "plain").exists()
+
+
+def test_a_merge_writes_only_what_the_tokens_turns_could(owner, workspace):
+    (workspace / "README").write_text("hello")
+    commit_all(workspace)
+    app = issue(owner, "merging", "run", workspace)
+    session = app.call("POST", "/v1/sessions", {"workspace": str(workspace), "worktree": True})
+    worktree, merge = Path(session["workspace"]), f"/v1/sessions/{session['session_id']}/worktree/merge"
+    for name in (".envrc", "plain"):
+        (worktree / name).write_text("true")
+    status, refusal = app.request("POST", merge)
+    assert (status, ".envrc" in refusal["error"]["message"]) == (403, True)
+    (worktree / ".envrc").unlink()
+    app.call("POST", merge)
+    assert {path.name for path in workspace.iterdir()} == {".git", "README", "plain"}
 
 
 def test_lists_and_the_feed_show_a_token_its_own_folders_until_it_is_revoked(owner, workspace, elsewhere):
