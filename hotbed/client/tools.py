@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
-from typing import Annotated, Any, Generic, NamedTuple, ParamSpec, TypeVar, get_type_hints, overload
+from typing import Annotated, Any, Generic, NamedTuple, ParamSpec, TypeVar, get_args, get_type_hints, overload
 
 import pydantic
 import pydantic_core
@@ -46,7 +46,8 @@ class Tool(Generic[P, R]):
     ) -> None:
         update_wrapper(self, function)
         self.function, self.name = function, name or function.__name__
-        self.is_async = inspect.iscoroutinefunction(function)
+        if inspect.isasyncgenfunction(inspect.unwrap(function)):
+            raise TypeError(f"The tool {self.name} must return its result, not yield it.")
         self._wants_request: list[str] = []
         self._arguments = self._arguments_model()
         self.definition: Document = {
@@ -72,7 +73,13 @@ class Tool(Generic[P, R]):
 
     def answer_for(self, returned: object) -> Document:
         """The body of `tool_results`. The call has happened, so a value that JSON cannot hold is no failure."""
-        return {"result": pydantic_core.to_jsonable_python(returned, inf_nan_mode="strings", fallback=str)}
+        try:
+            result = pydantic_core.to_jsonable_python(returned, inf_nan_mode="strings", fallback=str)
+        except ValueError:  # bytes that are not text, or a value that holds itself
+            if inspect.isgenerator(returned):  # then it is the tool's own error
+                raise
+            result = str(returned)
+        return {"result": result}
 
     def answer_for_failure(self, error: Exception) -> Document:
         """The model is not told an unforeseen error's text, which may hold the program's secrets."""
@@ -94,11 +101,16 @@ class Tool(Generic[P, R]):
                 )
             if name not in hints:
                 raise TypeError(f"The parameter {name!r} of the tool {self.name} needs a type hint.")
-            if hints[name] is ToolRequest:
+            if _is_request(hints[name]):
                 self._wants_request.append(name)
             else:
                 fields[f"field_{number}"] = _field(parameter, hints[name])
         return pydantic.create_model(self.name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
+
+
+def _is_request(hint: Any) -> bool:
+    """Also if it is optional or annotated, or the model could say whose session a call serves."""
+    return hint is ToolRequest or any(map(_is_request, get_args(hint)))
 
 
 def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
@@ -171,7 +183,7 @@ class ToolRunner:
         if not await self._post(f"{path}/tool_requests/{request.request_id}/claim"):
             return
         try:
-            returned = await self._pool.waiting.call(tool.bound_to(request), is_async=tool.is_async)
+            returned = await self._pool.waiting.call(tool.bound_to(request))
             answer = tool.answer_for(returned)
         except Exception as error:
             answer = tool.answer_for_failure(error)

@@ -38,14 +38,15 @@ class Blocking:
     async def start(self, work: Coroutine[Any, Any, None]) -> None:
         await work
 
-    async def call(self, function: Callable[[], Any], *, is_async: bool) -> Any:
-        if not is_async:
-            return function()
+    async def call(self, function: Callable[[], Any]) -> Any:
+        """Sync or async. Only its result tells which, since a decorator may have wrapped it."""
+        if not isinstance(returned := function(), Coroutine):
+            return returned
         import asyncio
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(1) as thread:  # this one may have a loop running already, as in a notebook
-            return thread.submit(asyncio.run, function()).result()
+            return thread.submit(asyncio.run, returned).result()
 
 
 class OnLoop:
@@ -75,8 +76,12 @@ class OnLoop:
         self._started.add(task)
         task.add_done_callback(self._started.discard)
 
-    async def call(self, function: Callable[[], Any], *, is_async: bool) -> Any:
-        return await (function() if is_async else self._asyncio.to_thread(function))
+    async def call(self, function: Callable[[], Any]) -> Any:
+        import inspect
+
+        is_async = inspect.iscoroutinefunction(function)
+        returned = function() if is_async else await self._asyncio.to_thread(function)
+        return await returned if isinstance(returned, Coroutine) else returned
 
 
 Waiting = Blocking | OnLoop

@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import functools
 import json
 import os
 import re
@@ -97,6 +98,31 @@ def test_read_only_tools_overlap_and_run_once_however_many_clients_attach(daemon
     model.say(Reply(calls=[("look", {"number": 1}), ("look", {"number": 2})]))
     assert sorted(asyncio.run(main())) == [1, 2]
     assert model.requests[-1].tool_results == ["2", "4"]
+
+
+def test_a_decorated_async_function_runs_and_an_optional_request_stays_hidden(daemon, model):
+    async def whose(request: hotbed.ToolRequest | None = None):
+        return [request.session_id, b"\xff"]
+
+    wrapped = hotbed.tool(functools.wraps(whose)(lambda **arguments: whose(**arguments)))
+    assert wrapped.definition["parameters"]["properties"] == {}
+
+    def blocking():
+        with client_of(daemon) as client:
+            session = client.session(workspace=daemon.workspace, tools=[wrapped])
+            session.send("go").wait()
+            return session.id
+
+    async def on_a_loop():
+        async with client_of(daemon, hotbed.AsyncClient) as client:
+            session = await client.session(workspace=daemon.workspace, tools=[wrapped])
+            await (await session.send("go")).wait()
+            return session.id
+
+    for run in (blocking, lambda: asyncio.run(on_a_loop())):
+        model.say(Reply(calls=[("whose", {})]))
+        session_id = run()
+        assert model.requests[-1].tool_results == [str([session_id, b"\xff"])]
 
 
 def test_a_limit_is_never_silent(daemon, model, caplog):
