@@ -3,10 +3,11 @@
 import functools
 import importlib
 import os
+import re
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from harness_host.tools.files.difference import far_from_changes
@@ -36,6 +37,8 @@ _GRAMMARS = {
     for suffix in suffixes.split()
 }
 _DEFINITIONS = (b"\n\ndef ", b"\n\nasync def ", b"\n\nclass ")
+_DEFINITION = re.compile(b"|".join(_DEFINITIONS))
+_PIECE_BYTES = 4096
 _JSON_WITH_COMMENTS = ("/tsconfig", "/jsconfig", "/.vscode/", "devcontainer", "/.eslintrc")
 
 
@@ -50,7 +53,9 @@ def syntax_remark(path: str, old: bytes | None, new: bytes) -> str:
     if check is None or max(len(old or b""), len(new)) > LARGEST_BYTES:
         return ""
     try:
-        if check is _python and old and not _python(_definitions_around_changes(old, new)):
+        if check is _python and not any(
+            map(_python, _in_pieces(_definitions_around_changes(old or b"", new)))
+        ):
             return ""
         if not (fault := check(new)) or (old and old.strip() and check(old)):
             return ""
@@ -97,6 +102,15 @@ def _definitions_around_changes(old: bytes, new: bytes) -> bytes:
     return new[max(starts) : min(ends, default=len(new))]
 
 
+def _in_pieces(source: bytes) -> Iterator[bytes]:
+    """Whole definitions. If each piece parses, so does the file, and pieces take a fraction of the memory."""
+    start = 0
+    while next_one := _DEFINITION.search(source, start + _PIECE_BYTES):
+        yield source[start : next_one.start() + 1]
+        start = next_one.start() + 1
+    yield source[start:]
+
+
 def _json(content: bytes) -> _Fault | None:
     import json
 
@@ -108,7 +122,6 @@ def _json(content: bytes) -> _Fault | None:
 
 
 def _toml(content: bytes) -> _Fault | None:
-    import re
     import tomllib
 
     try:

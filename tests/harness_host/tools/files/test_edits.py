@@ -86,6 +86,14 @@ def test_only_the_edit_that_breaks_the_syntax_is_told_so(rig, name, sound, remov
     assert "syntax" not in rig("edit", path=name, old_text="1", new_text="7", replace_all=True)
 
 
+def test_a_long_new_python_file_is_judged_as_a_whole(rig):
+    source = "".join(f"def f{n}():\n    return {n}\n\n" for n in range(500))
+    assert "syntax" not in rig("write", path="quoted.py", content=f'"""\n{source}"""\n')
+    assert "syntax error at line 1200" in rig(
+        "write", path="a.py", content=source.replace("399\n\n", "399\n)\n")
+    )
+
+
 def test_a_fault_deep_in_a_long_python_file_is_found_at_its_line(rig):
     rig("write", path="a.py", content="".join(f"def f{n}():\n    return {n}\n\n" for n in range(500)))
     assert "syntax" not in rig("edit", path="a.py", old_text="return 250", new_text="return [250]")
