@@ -11,7 +11,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.events import OutputRejected
 
 TRIES = 3
-_FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)\n```[ \t]*$", re.DOTALL | re.MULTILINE)
+_FENCED = re.compile(r"^```(?i:json)?[ \t\r]*\n(.*?)\n```[ \t\r]*$", re.DOTALL | re.MULTILINE)
 _FORM = "one JSON value that matches {}, with no other text"
 
 
