@@ -1,5 +1,6 @@
 """The tools that the session's caller runs. The supervisor passes each call on, and waits for its result."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -22,6 +23,10 @@ class RemoteTool:
 
     def is_concurrent(self, arguments: dict[str, Any]) -> bool:
         return self._declared.read_only
+
+    def expect_call(self) -> None:
+        """Has the validator, which is slow to import, built while the model writes the arguments."""
+        asyncio.get_running_loop().call_soon(lambda: self._schema)
 
     def prepare(self, arguments: dict[str, Any]) -> Action:
         declared = self._declared

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from harness_host.builtin.executor.calls import ToolExecutor
 from harness_host.builtin.run import BROKEN_OFF, AgentRun
 from harness_host.model.types import ModelReply, UnfinishedCall
+from harness_host.tools.caller import RemoteTool
 from harness_host.tools.live_text import LiveText, UnfinishedArguments
 from harness_host.tools.output import OutputBudget
 from harness_host.tools.shell.bash import Bash
@@ -78,6 +79,8 @@ class RunningStep:
         runtime, arguments = self._run.runtime, UnfinishedArguments(call)
         if call.name == Bash.name and call.name in runtime.tools:
             runtime.shell.prepare()
+        elif isinstance(tool := runtime.tools.get(call.name), RemoteTool):
+            tool.expect_call()
         self._executor.notices.prepare()
         self._end_live_input()
         self._calls_begun += 1
