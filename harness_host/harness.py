@@ -8,7 +8,6 @@ from harness_host.supervisor_client import SupervisorClient
 from hotbed.errors import HotbedError
 from hotbed.protocol.events import RunFailed, RunStarted, TerminalPayload
 from hotbed.protocol.frames import RunHarness, Steer
-from hotbed.protocol.records import Usage
 from hotbed.settings.profile import Profile
 
 
@@ -58,7 +57,7 @@ def explain_failure(error: Exception, profile: Profile, supervisor: SupervisorCl
     return RunFailed("harness_error", message)
 
 
-def announce_end(reporter: Reporter, terminal: TerminalPayload, usage: Usage, steps: int) -> None:
+def announce_end(reporter: Reporter, terminal: TerminalPayload, steps: int) -> None:
+    """The supervisor adds the usage."""
     terminal.steps = steps
-    terminal.usage = usage.counts()
     reporter.emit(terminal)

@@ -44,6 +44,7 @@ from supervisor.telemetry.retention import enforce_retention
 from supervisor.turns.connections import SessionConnections
 from supervisor.turns.context import TurnDependencies
 from supervisor.turns.drain import Drain
+from supervisor.turns.ledger import Ledger
 from supervisor.turns.prefill import Prefiller
 from supervisor.turns.queue import Queue
 from supervisor.worktrees.repository import Worktrees
@@ -67,7 +68,8 @@ class Daemon:
         feed = GlobalFeed(FeedStore(home.feed, settings.feed_max_bytes), self._state_of, worktrees.folder_of)
         sessions = Sessions(home, database, reader, feed)
         recorder = Recorder()
-        prefiller = Prefiller(profiles, pool, recorder.totals)
+        ledger = Ledger(database, recorder.totals)
+        prefiller = Prefiller(profiles, pool, ledger)
         parts = TurnDependencies(
             database,
             reader,
@@ -81,6 +83,7 @@ class Daemon:
             Rules(database),
             Jobs(home, settings, self._children, self._sessions_in_use),
             feed,
+            ledger,
         )
         self._state = DaemonState(settings, sessions, parts, worktrees)
         self._status = Status(home, self._state)

@@ -79,7 +79,7 @@ class AcpTurn:
             terminal.context = translator.context
         self._reporter.report_timing()
         await self._program.close()
-        announce_end(self._reporter, terminal, translator.usage, translator.steps)
+        announce_end(self._reporter, terminal, translator.steps)
         await self._supervisor.channel.drained()
 
     async def _outcome(self) -> TerminalPayload:

@@ -126,7 +126,7 @@ class UpdateTranslator:
             given, made = given + read + written, made + (tokens.thought_tokens or 0)
         usage = Usage(given, made, read, written)
         self.usage += usage
-        self._reporter.supervisor.send(Spent(usage))
+        self._reporter.supervisor.send(Spent(0, self._profile.model_label, usage, end="whole"))
         self._reporter.timed.usage = self._reporter.timed.usage or self.usage
 
     def record(self, record: StepRecord) -> None:

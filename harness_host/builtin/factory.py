@@ -70,7 +70,7 @@ def load_agent(
             endpoint,
             profile.settings,
             load.config.session_id,
-            meter.add,
+            meter,
             refusals_folder=refusals,
             relay=relay,
         )
@@ -101,7 +101,7 @@ def _tool_context(load: LoadHarness, processes: Processes, meter: Meter) -> Tool
     summarise = None
     if profile.fast_model:
         settings = replace(profile.settings, thinking="minimal")
-        summarise = partial(follow_instruction, HttpModel(profile.fast_model, settings, on_usage=meter.add))
+        summarise = partial(follow_instruction, HttpModel(profile.fast_model, settings, meter=meter))
     return ToolContext(
         workspace=Path(config.workspace),
         home=Home(config.state_folder, config.config_folder),

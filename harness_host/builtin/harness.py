@@ -16,7 +16,8 @@ _QUIET_S = 0.02  # a prompt often follows its priming at once, and should not wa
 
 class BuiltinHarness:
     def __init__(self, load: LoadHarness, supervisor: SupervisorClient, processes: Processes) -> None:
-        self._runtime = load_agent(load, supervisor, processes, Meter(supervisor))
+        meter = Meter(supervisor, limited=load.config.profile.settings.max_cost_usd is not None)
+        self._runtime = load_agent(load, supervisor, processes, meter)
         self._warming: asyncio.Task[None] | None = None
 
     def prime(self) -> None:

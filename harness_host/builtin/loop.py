@@ -26,7 +26,7 @@ async def run_agent(run: AgentRun) -> Ending:
     while True:
         if run.steering:
             repetition.reset()
-        if limit := repetition.exceeded() or run.budget.exceeded():
+        if limit := repetition.exceeded() or await run.budget.exceeded(run.conversation.model.label):
             return Ending("", limit)
         await run.take_steering()
         await pause_if_asked(run)

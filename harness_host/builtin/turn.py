@@ -8,7 +8,7 @@ from time import monotonic_ns
 import msgspec
 
 from harness_host.builtin.agent import AgentRuntime
-from harness_host.builtin.budget import Budget
+from harness_host.builtin.budget import Budget, CostLimitReached
 from harness_host.builtin.executor.resumed_step import finish_step
 from harness_host.builtin.hooks import HookInput, Hooks
 from harness_host.builtin.loop import run_agent
@@ -62,6 +62,8 @@ class BuiltinTurn:
         start.stages["harness_load"] += received_ns - start.sent_ns
         self._reporter.start_clock(start.stages, received_ns)
         runtime.shell.jobs.may_have_jobs = start.turn.jobs != "none"
+        if start.turn.within_cost:
+            runtime.meter.allowed_model = runtime.agent.model.label
         if start.turn.env is not None:
             runtime.tool_context.env = start.turn.env
 
@@ -83,6 +85,8 @@ class BuiltinTurn:
         for task in tasks:
             try:
                 await task()
+            except CostLimitReached:
+                pass  # the session can do without a title
             except Exception as error:
                 self._runtime.supervisor.log_error("error_after_turn", error)
 
@@ -98,7 +102,7 @@ class BuiltinTurn:
             terminal.context = ContextUse(
                 self._runtime.conversation.tokens, self._runtime.conversation.window
             )
-        announce_end(self._reporter, terminal, budget.usage, budget.steps)
+        announce_end(self._reporter, terminal, budget.steps)
         await self._runtime.supervisor.channel.drained()
         return isinstance(terminal, RunCompleted) and terminal.status != "cancelled"
 
@@ -128,6 +132,8 @@ class BuiltinTurn:
             if self._cancellable is not None:
                 self._cancellable.uncancel()
             return RunCompleted("cancelled", {})
+        except CostLimitReached:
+            return RunCompleted("limit", {}, "max_cost")
         except Exception as error:
             failure = explain_failure(error, self._runtime.profile, self._runtime.supervisor)
             return _with_effects(failure, self._run.calls) if failure.type == "refused" else failure
@@ -159,6 +165,7 @@ class BuiltinTurn:
 
     async def _compact_on_request(self) -> RunCompleted:
         await self._runtime.prefill.join(self._reporter)
+        await self._runtime.meter.require_room(self._runtime.agent.model.label)
         await self._run.compactor.on_request(text_of(self._request.content))
         return RunCompleted("success", {})
 
@@ -208,7 +215,8 @@ class BuiltinTurn:
 
     async def _compact(self) -> None:
         failpoint("harness.compaction", self._runtime.supervisor.channel)
-        await self._run.compactor.after_turn()
+        if await self._runtime.meter.has_room(self._runtime.conversation.model.label):
+            await self._run.compactor.after_turn()
 
     async def _title(self) -> None:
         if (

@@ -26,8 +26,8 @@ from harness_host.model.refusals import RefusedFields, ServerRefusals
 from harness_host.model.relay import NoWebSockets, RelayAccess, dial_relay
 from harness_host.model.request_body import EncodedBody, RequestBody
 from harness_host.model.response import Response
-from harness_host.model.types import ModelReply, ReplyListener, ToolDefinition
-from hotbed.protocol.records import KeptReply, Step, StepKey, Usage, UserMessage
+from harness_host.model.types import ModelReply, ReplyListener, ToolDefinition, UsageMeter
+from hotbed.protocol.records import KeptReply, Step, StepKey, UserMessage
 from hotbed.settings.addresses import with_version
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.profile import Endpoint
@@ -38,7 +38,7 @@ class HttpModel:
     endpoint: Endpoint
     settings: TurnSettings
     cache_key: str = ""  # the session's id, for APIs that route a request to its cache by one
-    on_usage: Callable[[Usage], None] | None = None  # told of billed tokens at once, however a request ends
+    meter: UsageMeter | None = None
     dial: Callable[[], Awaitable[HttpConnection]] | None = None  # in place of the network
     refusals_folder: str = ""  # where what a server has refused is kept for later turns
     relay: RelayAccess | None = None  # without it, no WebSocket is used
@@ -61,7 +61,8 @@ class HttpModelClient:
     def __init__(
         self, model: HttpModel, system: str, tools: Sequence[ToolDefinition], continuing: bool
     ) -> None:
-        self._on_usage = model.on_usage
+        self._meter = model.meter
+        self._key: StepKey | None = None  # of the request under way
         self._endpoint = model.endpoint
         self._idle_timeout_s = model.settings.stream_idle_timeout_ms / 1000
         self._wire = FORMATS[model.endpoint.api](model.endpoint, model.settings.thinking, model.cache_key)
@@ -160,6 +161,9 @@ class HttpModelClient:
         The request goes out again, and `on_sent` with it, only when a kept connection proves dead, when the
         base URL lacks its /v1, or when the server refuses a continuation or something that the request can do without.
         """
+        if self._meter and self._meter.limited:
+            await self._meter.require_room(self._endpoint.label)
+        self._key = key
         self._uploads_next, self._expected_until = upload_next and self._uploads_early, 0.0
         self._renew_token()
         while True:  # each round leaves out something more
@@ -300,11 +304,17 @@ class HttpModelClient:
     ) -> Response:
         connection.send(request, listener.on_sent)  # first, so that the rest is done while the server works
         listener.on_bytes_sent(sum(map(len, request)))
-        response = Response(self._wire, listener, self._on_usage, self._body.markup_hints, self._least_tokens)
+        meter, number = self._meter, self._meter.next_request() if self._meter else 0
+        on_usage = partial(meter.add, number, self._endpoint) if meter else None
+        response = Response(self._wire, listener, on_usage, self._body.markup_hints, self._least_tokens)
         connection.deliver_to(response)
         if self._uploads_next:
             self._early_upload.start_behind(connection, response)
-        await response.read_from(connection, self._idle_timeout_s)
+        try:
+            await response.read_from(connection, self._idle_timeout_s)
+        finally:
+            if meter and (end := response.billing):
+                meter.end(number, self._endpoint, self._key, end)
         if response.failure and connection.in_response:
             connection.close()
         connection.release()

@@ -16,6 +16,7 @@ from harness_host.model.http.decompression import Decompressor, Undecodable
 from harness_host.model.http.splitters import MAX_EVENT_BYTES, EventSplitter, EventTooLarge, LineSplitter
 from harness_host.model.markup import NO_HINTS, UNOPENED_THINKING, MarkupHints
 from harness_host.model.types import Failure, ModelReply, ReplyListener
+from hotbed.protocol.frames import RequestEnd
 from hotbed.protocol.records import AssistantMessage, StepKey, Usage
 
 USAGE_WAIT_S = 1.0  # after the finish reason, for a server that neither ends the stream nor sends more
@@ -56,6 +57,17 @@ class Response:
     @property
     def has_output(self) -> bool:
         return self._draft.outputs > 0
+
+    @property
+    def billing(self) -> RequestEnd | None:
+        """For one that is no longer read. None if the server has turned it down, which costs nothing."""
+        usage = self._draft.usage
+        is_counted = usage is not None and bool(usage.input_tokens or usage.output_tokens)
+        if self._draft.stop and not self.failure:
+            return "whole" if is_counted else "uncounted" if self.over else "cut_short"
+        if self.has_output or not self.over:
+            return "whole" if is_counted and self._draft.stop else "cut_short"
+        return "whole" if usage else None
 
     @property
     def reply_id(self) -> str:

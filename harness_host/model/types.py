@@ -5,7 +5,9 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from hotbed.protocol.records import AssistantMessage, Call, Step, StepKey
+from hotbed.protocol.frames import RequestEnd
+from hotbed.protocol.records import AssistantMessage, Call, Step, StepKey, Usage
+from hotbed.settings.profile import Endpoint
 
 FailureType = Literal[
     "auth_failed",
@@ -129,6 +131,21 @@ class ModelClient(Protocol):
         """Ask for the next reply. Retrying is up to the caller. `upload_next` says that another may follow."""
 
     def close(self) -> None: ...
+
+
+class UsageMeter(Protocol):
+    """Is told of billed tokens at once, however a request ends."""
+
+    limited: bool
+
+    async def require_room(self, model: str) -> None:
+        """Raises HotbedError if the limit on cost allows no request."""
+
+    def next_request(self) -> int: ...
+
+    def add(self, request: int, endpoint: Endpoint, usage: Usage) -> None: ...
+
+    def end(self, request: int, endpoint: Endpoint, key: StepKey | None, end: RequestEnd) -> None: ...
 
 
 class Model(Protocol):

@@ -35,13 +35,22 @@ class UnknownPayload(EventPayload):
     event_type = ""
 
 
-class TokenCounts(TypedDict, total=False):
-    """Empty if the turn never ran. `input_tokens` includes the cached ones."""
+class ModelCounts(TypedDict, total=False):
+    """`input_tokens` includes the cached ones. Unless all of the cost is known, `cost_usd` is null."""
 
     input_tokens: int
     output_tokens: int
     cache_read: int
     cache_write: int
+    cost_usd: float | None
+    known_cost_usd: float
+    requests: int
+
+
+class TokenCounts(ModelCounts, total=False):
+    """A sum over models. Empty if the turn never ran."""
+
+    by_model: dict[str, ModelCounts]
 
 
 class CallReport(Struct):
@@ -279,6 +288,15 @@ class Steered(EventPayload):
     event_type = "steered"
     input_id: str
     text: str
+
+
+class ModelUsage(EventPayload):
+    """A request to a model has ended. It has a `step` if it was for a reply of the turn's own agent."""
+
+    event_type = "model_usage"
+    model: str
+    usage: ModelCounts
+    step: int | None = None
 
 
 class ModelRetry(EventPayload):

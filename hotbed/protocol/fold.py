@@ -13,6 +13,7 @@ from hotbed.protocol.records import (
     AgentSession,
     Answer,
     AssistantMessage,
+    Charge,
     Compaction,
     ConfigurationRecord,
     Events,
@@ -42,6 +43,7 @@ _StepRecord = UserMessage | Note | AssistantMessage | Intent | ToolResult | Agen
 _decode_record = msgspec.json.Decoder(_StepRecord).decode
 _decode_waiting = msgspec.json.Decoder(WaitingRecord).decode
 _decode_configuration = msgspec.json.Decoder(ConfigurationRecord).decode
+_decode_charge = msgspec.json.Decoder(Charge).decode
 _decode_key = msgspec.json.Decoder(StepKey).decode
 _decode_events = msgspec.json.Decoder(Events).decode
 
@@ -51,6 +53,7 @@ class LoggedTurn(Struct):
 
     start: Position | None = None  # none of its records lies before this
     created_at: str = ""
+    model: str = ""  # that it began with
     has_prompt: bool = False
     counts: bool = False  # as one of the session's turns, which a request for a compaction does not
     acknowledged: bool = False
@@ -119,6 +122,7 @@ class Fold:
         self.turns: dict[str, LoggedTurn] = {}
         self.settings: list[SessionSettings] = []
         self.configuration: list[ConfigurationRecord] = []
+        self.charges: list[Charge] = []
         self.first_prompt = self.title = ""
         self.first_mode: str | None = None  # the permission mode of the first turn that ran
         self._wants_context, self._wants_turns, self._input_id = context, turns, input_id
@@ -150,6 +154,8 @@ class Fold:
                     self._turn(waiting.input_id, frame.start).add_waiting(waiting)
             elif record.type in ("configuration", "metadata") and self._wants_turns:
                 self.configuration.append(_decode_configuration(record.line))
+            elif record.type == "charge" and self._wants_turns and not self._wants_context:
+                self.charges.append(_decode_charge(record.line))
             elif record.type == "settings":
                 self.settings.append(msgspec.json.decode(record.line, type=SessionSettings))
         self.end = frame.end
@@ -250,6 +256,7 @@ class Fold:
                 turn.acknowledged, turn.idempotency_key = True, payload.idempotency_key
             case events.RunStarted():
                 self.first_mode = self.first_mode or payload.permission_mode
+                turn.model = payload.model
             case events.SessionTitled():
                 self.title = payload.title
             case events.PermissionRequested():

@@ -17,10 +17,11 @@ from hotbed.protocol.events import (
     encode_payload,
 )
 from hotbed.protocol.jobs import JobInfo, JobReport, JobRights, JobSummary
-from hotbed.protocol.records import Compaction, Content, ResumePoint, Step, Usage
+from hotbed.protocol.records import Compaction, Content, ResumePoint, Step, StepKey, Usage
 from hotbed.protocol.tool_spec import ToolLists
 from hotbed.settings.agents import AgentDefinition
 from hotbed.settings.fingerprints import FileFingerprints
+from hotbed.settings.prices import Rates
 from hotbed.settings.profile import Endpoint, Profile
 
 Stages = dict[str, int]  # nanoseconds by stage name
@@ -124,6 +125,7 @@ class StartTurn(ChannelFrame):
     resume: Resume | None = None
     jobs: JobSummary = "none"
     output_schema: dict[str, Any] | None = None
+    within_cost: bool = False  # under a limit: the first request needs no `CheckCost`
 
 
 # From the runner to its harness.
@@ -197,6 +199,7 @@ class SubAgent(Struct, frozen=True):
     definition: AgentDefinition
     model: Endpoint | None  # if it has one of its own
     warnings: list[str]
+    rates: Rates = ()  # of that model
 
 
 class RequestResult(ChannelFrame):
@@ -211,6 +214,7 @@ class RequestResult(ChannelFrame):
     ended_jobs: list[JobInfo] = []
     caller_result: CallerResult | None = None
     sub_agent: SubAgent | None = None
+    at_cost_limit: bool = False
 
 
 Control = Cancel | Steer | Pause | Reconnect | ExpectPrompt | StartPrefill | StopPrefill | RequestResult
@@ -283,10 +287,20 @@ class Timed(ChannelFrame):
     outcomes: dict[str, str] = {}  # of the ways of sending or computing less, by name
 
 
-class Spent(ChannelFrame):
-    """Tokens that a provider has billed since the last such frame."""
+# A request's server has reported all of its tokens, has been kept from that, or has answered without any count.
+RequestEnd = Literal["whole", "cut_short", "uncounted"]
 
+
+class Spent(ChannelFrame):
+    """Tokens that a provider has billed for a request since the last such frame. The last one has `end`."""
+
+    request: int
+    model: str
     usage: Usage
+    cache_ttl: str = ""
+    end: RequestEnd | None = None
+    key: StepKey | None = None
+    cost_usd: float | None = None  # as another harness reports it
 
 
 class Progress(ChannelFrame):
@@ -338,6 +352,12 @@ class Subject(Struct, frozen=True, omit_defaults=True):
 
 class CheckRules(RunnerRequest):
     subjects: tuple[Subject, ...]
+
+
+class CheckCost(RunnerRequest):
+    """Under a limit, before a request to that model. It is refused if the cost could not be known."""
+
+    model: str
 
 
 class RequestApproval(RunnerRequest):
@@ -418,6 +438,7 @@ FromRunner = (
     | PrepareWrite
     | Spawned
     | CheckRules
+    | CheckCost
     | RequestApproval
     | WithdrawQuestion
     | RequestTool

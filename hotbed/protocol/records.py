@@ -310,6 +310,20 @@ class Handover(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="h
 WaitingRecord = ResumePoint | WaitingCall | Answer | Handover
 
 
+class Charge(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="charge"):
+    """What one request to a model has cost. No rewind takes it back."""
+
+    id: str
+    owner: str  # the session that paid. A fork copies the record, and does not count it
+    input_id: str  # empty between turns
+    at: str
+    model: str
+    usage: Usage
+    cost_usd: float | None  # of those tokens, if the price is known
+    partial: bool = False  # the server may have billed more than it reported
+    agent: str = ""
+
+
 class StoredEvent(Struct, frozen=True, array_like=True, gc=False):
     sequence: int
     event_type: str

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from hotbed.protocol.api import RuleScope
-from hotbed.protocol.events import CallDiff, Question, Rule, RuleKind, Todo
+from hotbed.protocol.events import CallDiff, Question, Rule, RuleKind, Todo, TokenCounts
 from hotbed.protocol.sidecar import Health
 from hotbed.settings.agents import AgentDefinition, CallerTool
 from hotbed.settings.declared import PermissionMode
@@ -57,12 +57,17 @@ class ActiveTurn(Struct):
 
 
 class SessionDetail(SessionSummary, kw_only=True):
-    """`log` is the path of its log. Only a GET has `last_ttft`, the latest `[ttft]` line."""
+    """`log` is the path of its log. Only a GET has `last_ttft`, the latest `[ttft]` line, and `usage`.
+
+    `cost_usd` repeats that of `usage`, which is what the session has spent in all.
+    """
 
     active_turns: list[ActiveTurn]
     log: str
     caller_tools: tuple[CallerTool, ...] = ()
     last_ttft: str | UnsetType | None = UNSET
+    usage: TokenCounts | UnsetType = UNSET
+    cost_usd: float | UnsetType | None = UNSET
 
 
 class SessionPage(Struct):

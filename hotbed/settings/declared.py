@@ -11,6 +11,7 @@ ThinkingLevel = Literal["default", "off", "minimal", "low", "medium", "high", "x
 TOKEN_VARIABLE = "HB_TOKEN"  # a secret, so it is no setting and no config file holds it
 _LARGEST = 2**53
 _Tries = Annotated[int, Meta(ge=0, le=_LARGEST)]
+_Dollars = Annotated[float, Meta(ge=0, le=_LARGEST)]
 _ABOUT_RETRIES = "Further tries after a model request fails. Unset: 4, or over a minute's for a rate limit"
 _EDITOR_ID = Meta(
     description="Set by `hotbed acp`, for its editor's unsaved buffers", pattern=r"^[0-9a-f]{0,32}$(?!\n)"
@@ -52,6 +53,9 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     max_steps: Annotated[int, _count("Model replies in one turn; 0 disables")] = 1000
     max_turn_tokens: Annotated[int, _count("Input and output tokens in one turn; 0 disables")] = 0
     max_turn_ms: Annotated[int, _count("No new step starts after this long; 0 disables")] = 0
+    max_cost_usd: Annotated[_Dollars | None, _about("No request starts once the session has cost this")] = (
+        None
+    )
     permission_mode: Annotated[PermissionMode, _about("What tools may do without asking")] = "workspace"
     plan: Annotated[bool, _about("Begin in plan mode: read-only until a plan is accepted")] = False
     approvals: Annotated[ApprovalMode, _about("`wait`: requests wait for a person, connected or not")] = (

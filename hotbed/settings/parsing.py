@@ -79,8 +79,10 @@ def _convert(name: str, value: Any) -> Any:
     field = _ALL[name]
     if isinstance(field.default, bool):
         value = _SWITCH.get(str(value).lower(), value)
-    elif isinstance(value, str) and _whole_number(name):
+    elif isinstance(value, str) and _number(name, int):
         value = int(value)
+    elif isinstance(value, str) and _number(name, float):
+        value = float(value)
     elif isinstance(value, str) and isinstance(field.default, tuple):
         value = [item.strip() for item in re.split("[,:]" if _holds_paths(name) else ",", value)]
         value = [item for item in value if item]
@@ -93,12 +95,12 @@ def _convert(name: str, value: Any) -> Any:
     return tuple(map(_absolute, converted)) if _holds_paths(name) else converted
 
 
-def _whole_number(name: str) -> Meta | None:
-    """Its bounds, if the setting is one. It may be optional."""
+def _number(name: str, kind: type) -> Meta | None:
+    """Its bounds, if the setting is one of that kind. It may be optional."""
     base, meta = get_args(_ALL[name].type)
     if get_origin(base) is Union:
         base, meta = get_args(get_args(base)[0])
-    return meta if base is int else None
+    return meta if base is kind else None
 
 
 def _holds_paths(name: str) -> bool:
@@ -124,8 +126,10 @@ def _expected(name: str) -> str:
     field = _ALL[name]
     if isinstance(field.default, bool):
         return "on or off (1 or 0, true or false)"
-    if number := _whole_number(name):
+    if number := _number(name, int):
         return f"a whole number, {number.ge} or more"
+    if number := _number(name, float):
+        return f"a number such as 2.50, {number.ge} or more"
     if _holds_hosts(name):
         return "a list of HOST, *.HOST or HOST:PORT, separated by commas, with no scheme or path"
     if isinstance(field.default, tuple):

@@ -4,6 +4,7 @@ import time
 from typing import Annotated, Protocol
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 Dollars = Annotated[float, Meta(ge=0, le=1_000_000)]
 _DAY_S = 86_400
@@ -51,6 +52,10 @@ class BilledTokens(Protocol):
     def cache_read(self) -> int: ...
     @property
     def cache_write(self) -> int: ...
+
+
+def is_free(rates: Rates) -> bool:
+    return bool(rates) and not any(any(astuple(rate.prices)) for rate in rates)
 
 
 def prices_for(rates: Rates, input_tokens: int = 0, at: float | None = None) -> Prices | None:

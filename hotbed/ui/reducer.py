@@ -9,7 +9,10 @@ from hotbed.ui.items import Item, ShownCall
 from hotbed.ui.live_text import GrowingText
 from hotbed.ui.terminal import scripted_notice
 
-_LIMITS = {"repetition": "repetition: the model kept making the same calls"}  # those that are no setting
+_LIMITS = {
+    "max_cost": "HB_MAX_COST_USD",
+    "repetition": "repetition: the model kept making the same calls",
+}  # those that are no setting
 _AFTER_WRITING = (
     events.ToolCall,
     events.ModelRetry,

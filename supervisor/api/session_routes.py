@@ -12,6 +12,7 @@ from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
 from hotbed.protocol import api, replies
 from hotbed.protocol.records import SessionSettings
+from hotbed.protocol.usage import summed
 from supervisor.api.grant import grant_of
 from supervisor.api.inbox_routes import summary_of
 from supervisor.api.replies import read_body, read_query
@@ -40,7 +41,7 @@ def existing_folder(path: str) -> str:
 class SessionRoutes:
     def __init__(self, daemon: DaemonState) -> None:
         self._sessions, self._control, self._turns = daemon.sessions, daemon.control, daemon.turns
-        self._worktrees = daemon.worktrees
+        self._worktrees, self._database = daemon.worktrees, daemon.database
 
     def table(self) -> list[Route]:
         return [
@@ -112,7 +113,10 @@ class SessionRoutes:
 
     async def show(self, request: web.Request) -> replies.SessionDetail:
         session = await self._session(request)
-        return msgspec.structs.replace(self._described(session), last_ttft=self._turns.last_ttft(session))
+        usage, last_ttft = summed(self._database.tallies(session.id)), self._turns.last_ttft(session)
+        return msgspec.structs.replace(
+            self._described(session), last_ttft=last_ttft, usage=usage, cost_usd=usage["cost_usd"]
+        )
 
     async def history(self, request: web.Request) -> replies.HistoryPage:
         query, session = read_query(request, api.HistoryQuery), await self._session(request)

@@ -216,7 +216,8 @@ class Profiles:
         for token in models.tokens:
             await self._model_sources.tokens.require(token)
         await self._servers.update(models.askable, new_session=False)
-        return SubAgent(chosen.definition, models.served(self._servers)["model"].endpoint, warnings)
+        served = models.served(self._servers)["model"]
+        return SubAgent(chosen.definition, served.endpoint, warnings, served.rates)
 
     async def commands(self, workspace: str, caller: Caller) -> CommandList:
         """The skills and saved prompts that this caller's turn could start."""
@@ -271,7 +272,10 @@ class Profiles:
         caller_tools = session.row.caller_tools
         agent = AgentLookup(workspace, self._home, files, caller.ceiling).agent(session.row.agent)
         values, about_agent = agent.under(config.values | parsing.from_environment(env.variables))
+        cost_limit = values.get("max_cost_usd")
         values |= asked
+        if caller.ceiling and cost_limit is not None:  # such a caller can only lower it
+            values["max_cost_usd"] = min(cost_limit, values["max_cost_usd"])
         values |= parsing.from_keys({"harness": session.row.harness}, "the session")
         settings = TurnSettings(**parsing.only(parsing.TURN, values))
         warnings = (

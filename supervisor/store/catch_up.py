@@ -12,6 +12,7 @@ from cache.reader import LogFile
 from hotbed.failpoints import failpoint
 from hotbed.processes.descriptors import out_of_descriptors
 from hotbed.settings.home import Home
+from supervisor.store.charges import charge_older_turns, save_charge
 from supervisor.store.database import (
     Database,
     Statement,
@@ -85,7 +86,8 @@ def catch_up(home: Home, session_id: str, known: Indexed | None) -> Update:
                 statements += _extend(path, known)
     except _UNREADABLE as error:
         _skip(session_id, error)
-    return Update(row, [*statements, save_session(row), *_index_asides(home, session_id)])
+    statements += (save_session(row), *_index_asides(home, session_id), charge_older_turns(session_id))
+    return Update(row, statements)
 
 
 def _index_anew(home: Home, row: SessionRow) -> list[Statement]:
@@ -120,14 +122,15 @@ def _extend(path: str, known: Indexed) -> list[Statement]:
     if not index.turns.keys() <= known.input_ids:
         return _index_whole(path, row)
     index.update_tail(row)
-    return [settle_turn(turn) for turn in index.turns.values()]
+    return [*map(settle_turn, index.turns.values()), *map(save_charge, index.charges)]
 
 
 def _index_whole(path: str, row: SessionRow) -> list[Statement]:
     index, counted = LogIndex(path, row.session_id), row.turns
     index.update(row)
     row.turns = max(row.turns, counted)  # the log knows nothing of those that still wait
-    return [statement for turn in index.turns.values() for statement in _upsert(turn)]
+    turns = (statement for turn in index.turns.values() for statement in _upsert(turn))
+    return [*turns, *map(save_charge, index.charges)]
 
 
 def _index_asides(home: Home, session_id: str) -> list[Statement]:
@@ -139,7 +142,8 @@ def _index_asides(home: Home, session_id: str) -> list[Statement]:
         _skip(session_id, error)
         return []
     turns = (msgspec.structs.replace(turn, aside=True) for turn in index.turns.values())
-    return [*(statement for turn in turns for statement in _upsert(turn)), save_asides_end(session_id, size)]
+    upserts = (statement for turn in turns for statement in _upsert(turn))
+    return [*upserts, *map(save_charge, index.charges), save_asides_end(session_id, size)]
 
 
 def _skip(session_id: str, error: Exception) -> None:

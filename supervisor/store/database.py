@@ -12,6 +12,9 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from hotbed.errors import HotbedError
+from hotbed.protocol.records import Charge
+from hotbed.protocol.usage import Tally
+from supervisor.store.charges import save_charge, tallies_by_model
 from supervisor.store.errors import DISK_FULL, is_full, is_out_of_space
 from supervisor.store.group_commit import GroupCommit
 from supervisor.store.migrations import VERSION, migrate, readable_version
@@ -20,6 +23,7 @@ from supervisor.store.session_filter import SessionFilter
 from supervisor.store.tombstones import Tombstones
 
 _REMOVED = "removed"  # the mark on a session's tombstone
+_CHARGES_PER_WRITE = 32
 _TABLES: dict[type[Struct], str] = {SessionRow: "sessions", TurnRow: "turns"}
 _SELECT_RULES = f"SELECT {', '.join(RuleRow.__struct_fields__)} FROM rules"
 _Row = TypeVar("_Row", SessionRow, TurnRow)
@@ -68,7 +72,7 @@ def mark_seen(session_id: str) -> Statement:
 
 
 def delete_session(session_id: str) -> list[Statement]:
-    tables = ("sessions", "turns", "asides", "post_turn_events")
+    tables = ("sessions", "turns", "asides", "post_turn_events", "charges", "daily_usage")
     rules = "DELETE FROM rules WHERE scope = 'session' AND owner = ?", (session_id,)
     return [*((f"DELETE FROM {table} WHERE session_id = ?", (session_id,)) for table in tables), rules]
 
@@ -118,6 +122,7 @@ class Database:
         self.path, self.tombstones = path, tombstones
         self.failing = False  # the last write did
         self._writer: sqlite3.Connection | None = None
+        self._unsaved_charges: list[Charge] = []
         self._commits = GroupCommit(self._commit)
         try:
             self._connect()
@@ -139,6 +144,24 @@ class Database:
             refusal.set_exception(error)
             return refusal
         return asyncio.shield(self._commits.submit(*statements))
+
+    def add_charge(self, charge: Charge) -> None:
+        """Its log has it, so it needs no sync of its own. It goes ahead of the next write that succeeds."""
+        self._unsaved_charges.append(charge)
+        if len(self._unsaved_charges) % _CHARGES_PER_WRITE == 0:
+            self.write().add_done_callback(lambda done: done.exception())
+
+    async def save_charges(self) -> None:
+        """Raises sqlite3.Error."""
+        if self._unsaved_charges:
+            await self.write()
+
+    def tallies(self, session_id: str, input_id: str | None = None) -> dict[str, Tally]:
+        """By model: what a session has spent, or one of its turns."""
+        try:
+            return tallies_by_model(self._reader, session_id, input_id, self._unsaved_charges.copy())
+        except sqlite3.OperationalError:  # it has had no room to migrate
+            return {"unknown": Tally(unknown=1)}
 
     async def require_writable(self) -> None:
         """Setting the version, even to what it is, always reaches the disk. Raises sqlite3.Error."""
@@ -200,16 +223,17 @@ class Database:
 
     def _commit(self, statements: list[Statement]) -> None:
         assert self._writer is not None
-        removed = self._removed()
+        removed, charges = self._removed(), self._unsaved_charges.copy()
         deletions = [statement for session_id in removed for statement in delete_session(session_id)]
         try:
             with self._writer:
-                for statement in (*deletions, *statements):
+                for statement in (*map(save_charge, charges), *deletions, *statements):
                     self._writer.execute(*statement)
         except sqlite3.Error:
             self.failing = True
             raise
         self.failing = False
+        del self._unsaved_charges[: len(charges)]
         for session_id in removed:
             self.tombstones.discard(session_id)
 

@@ -32,6 +32,7 @@ class LogIndex:
         self.turns = {
             input_id: _turn_row(session_id, input_id, turn) for input_id, turn in fold.turns.items()
         }
+        self.charges = [charge for charge in fold.charges if charge.owner == session_id]
 
     def update(self, row: SessionRow) -> None:
         """For an index of the whole log."""

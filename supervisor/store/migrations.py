@@ -76,6 +76,43 @@ MIGRATIONS = (
     """
     ALTER TABLE sessions ADD planning INT;
     """,
+    # 11. What each request has cost, and the sums of that. A turn from before this has only its tokens.
+    """
+    CREATE TABLE IF NOT EXISTS charges (
+        session_id TEXT, input_id TEXT, id TEXT, day TEXT, model TEXT, agent TEXT, requests INT,
+        input_tokens INT, output_tokens INT, cache_read INT, cache_write INT, known_cost_usd REAL, unknown INT,
+        PRIMARY KEY (session_id, input_id, id)
+    ) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS daily_usage (
+        session_id TEXT, day TEXT, model TEXT, agent TEXT, requests INT,
+        input_tokens INT, output_tokens INT, cache_read INT, cache_write INT, known_cost_usd REAL, unknown INT,
+        PRIMARY KEY (session_id, day, model, agent)
+    ) WITHOUT ROWID;
+    CREATE TRIGGER IF NOT EXISTS sum_charge AFTER INSERT ON charges BEGIN
+        INSERT INTO daily_usage VALUES (
+            new.session_id, new.day, new.model, new.agent, new.requests, new.input_tokens, new.output_tokens,
+            new.cache_read, new.cache_write, new.known_cost_usd, new.unknown
+        ) ON CONFLICT (session_id, day, model, agent) DO UPDATE SET
+            requests = requests + new.requests, unknown = unknown + new.unknown,
+            input_tokens = input_tokens + new.input_tokens, output_tokens = output_tokens + new.output_tokens,
+            cache_read = cache_read + new.cache_read, cache_write = cache_write + new.cache_write,
+            known_cost_usd = known_cost_usd + new.known_cost_usd;
+    END;
+    CREATE VIEW IF NOT EXISTS older_charges AS
+        SELECT session_id, input_id, '', day, 'unknown', '', max(1, ifnull(json_extract(ending, '$.steps'), 0)),
+            json_extract(ending, '$.usage.input_tokens'), ifnull(json_extract(ending, '$.usage.output_tokens'), 0),
+            ifnull(json_extract(ending, '$.usage.cache_read'), 0),
+            ifnull(json_extract(ending, '$.usage.cache_write'), 0), 0.0, 1
+        FROM (
+            SELECT turns.session_id, input_id, substr(turns.created_at, 1, 10) AS day, CASE
+                WHEN json_valid(CAST(terminal AS TEXT)) THEN json_extract(CAST(terminal AS TEXT), '$[3]')
+            END AS ending
+            FROM turns JOIN sessions ON sessions.session_id = turns.session_id
+            WHERE forked_from IS NULL OR turns.created_at >= sessions.created_at
+        )
+        WHERE json_extract(ending, '$.usage.input_tokens') > 0 AND json_type(ending, '$.usage.cost_usd') IS NULL;
+    INSERT OR IGNORE INTO charges SELECT * FROM older_charges;
+    """,
 )
 VERSION = len(MIGRATIONS)
 

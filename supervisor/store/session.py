@@ -12,6 +12,7 @@ from hotbed.protocol.events import Todo
 from hotbed.protocol.frames import LiveRange
 from hotbed.protocol.records import Compaction, ConfigurationRecord, SessionSettings
 from hotbed.settings.home import Home
+from supervisor.store.charges import save_charge
 from supervisor.store.database import Database, Statement, locate_turn, mark_seen, save_session
 from supervisor.store.errors import STORAGE_ERRORS, storage_failure
 from supervisor.store.index import LogIndex, first_turns_mode, todos_in
@@ -165,7 +166,8 @@ class StoredSession:
         self.journal.end = self.journal.end or index.end
         self.journal.needs_index, self.last_compaction = False, None
         self.revision += 1
-        await self._database.write(save_session(self.row), *map(locate_turn, index.turns.values()))
+        turns, charges = map(locate_turn, index.turns.values()), map(save_charge, index.charges)
+        await self._database.write(save_session(self.row), *turns, *charges)
 
     async def advance_to(self, compaction: Compaction) -> None:
         """Once that record is in the log."""

@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from hotbed.protocol.sidecar import COUNTERS
+from hotbed.protocol.usage import Tally
 from supervisor.telemetry.memory import Footprint
 from supervisor.telemetry.totals import BOUNDS_NS, Totals
 from supervisor.telemetry.ttft import MISSES, STARTS
@@ -53,10 +54,36 @@ def _of_turns(totals: Totals) -> Iterator[Metric]:
     for labels, count in totals.turns.items():
         turns.add_metric(labels, count)
     yield turns
-    tokens = {kind.removesuffix("_tokens"): count for kind, count in totals.tokens.items()}
-    yield _labelled(CounterMetricFamily, "tokens", "Input includes what was cached.", "type", tokens)
+    yield _labelled(CounterMetricFamily, "turn_failures", "Turns that have failed.", "type", totals.failures)
+    yield from _of_spending(totals.spent)
     about = "Turns that found the provider's prompt cache gone."
     yield _labelled(CounterMetricFamily, "prompt_cache_losses", about, "reason", totals.cache_losses)
+
+
+def _of_spending(by_model: Mapping[str, Tally]) -> Iterator[Metric]:
+    about = "Input includes what was cached."
+    yield _labelled(CounterMetricFamily, "tokens", about, "type", _tokens(sum(by_model.values(), Tally())))
+    tokens = CounterMetricFamily("hotbed_model_tokens", about, labels=["model", "type"])
+    for model, tally in by_model.items():
+        for kind, count in _tokens(tally).items():
+            tokens.add_metric([model, kind], count)
+    yield tokens
+    for name, field, about in (
+        ("model_requests", "requests", "Requests that a model has taken."),
+        ("cost_usd", "known_cost_usd", "US dollars, as far as they are known."),
+        ("unknown_cost_requests", "unknown", "Requests whose cost is not known, or only in part."),
+    ):
+        values = {model: getattr(tally, field) for model, tally in by_model.items()}
+        yield _labelled(CounterMetricFamily, name, about, "model", values)
+
+
+def _tokens(tally: Tally) -> dict[str, int]:
+    return {
+        "input": tally.input_tokens,
+        "output": tally.output_tokens,
+        "cache_read": tally.cache_read,
+        "cache_write": tally.cache_write,
+    }
 
 
 def _of_memory(footprint: Footprint) -> Iterator[Metric]:
@@ -69,7 +96,7 @@ def _labelled(
     name: str,
     about: str,
     label: str,
-    values: Mapping[str, int],
+    values: Mapping[str, float],
 ) -> Metric:
     family = kind(f"hotbed_{name}", about, labels=[label])
     for key, value in values.items():

@@ -2,13 +2,15 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from hotbed.protocol.records import Usage
+from hotbed.protocol.records import Charge
+from hotbed.protocol.usage import Tally
 from supervisor.telemetry.ttft import STAGES, STATUSES, FinishedTurn
 
 # From 50 µs, since our stages are that short, to the 100 s that a model may think.
 BOUNDS_NS = [int(factor * 10**power) for power in range(4, 12) for factor in (1, 2.5, 5)][2:-2]
+LABEL_LIMIT = 64  # callers choose models' names, and each value of a label is a series for good
 _CACHE_LOSSES = ("model_changed", "compacted", "idle", "prefix_changed")
 
 
@@ -26,7 +28,8 @@ class Totals:
     def __init__(self) -> None:
         self.stages: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)  # by stage and arm
         self.turns = Counter[tuple[str, str]]()  # by status and arm
-        self.tokens = Counter(input_tokens=0, output_tokens=0, cache_read=0, cache_write=0)
+        self.spent = defaultdict[str, Tally](Tally)  # by model
+        self.failures = Counter[str]()  # by type
         self.cache_losses = Counter(dict.fromkeys(_CACHE_LOSSES, 0))
 
     def start_at_zero(self, arms: Iterable[str]) -> None:
@@ -37,9 +40,8 @@ class Totals:
             for stage in (*STAGES, "total_ttft", "overhead"):
                 self.stages.setdefault((stage, arm), Histogram())
 
-    def add_tokens(self, usage: Usage) -> None:
-        for kind in self.tokens:
-            self.tokens[kind] += getattr(usage, kind)
+    def add_charge(self, charge: Charge) -> None:
+        self.spent[_bounded(charge.model, self.spent)] += Tally.of(charge)
 
     def add(self, turn: FinishedTurn) -> None:
         timing = turn.timing
@@ -49,6 +51,11 @@ class Totals:
             stages |= {"total_ttft": total, "overhead": total - stages["model_ttft"]}
         for stage, ns in stages.items():
             self.stages[stage, timing.arm].add(ns)
-        self.add_tokens(Usage(**turn.usage))
+        if turn.failure:
+            self.failures[_bounded(turn.failure, self.failures)] += 1
         if timing.cache_lost:
             self.cache_losses[timing.cache_lost] += 1
+
+
+def _bounded(label: str, known: Collection[str]) -> str:
+    return label if label in known or len(known) < LABEL_LIMIT else "other"

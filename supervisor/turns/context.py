@@ -17,6 +17,7 @@ from supervisor.store.database import Database
 from supervisor.telemetry.recorder import Recorder
 from supervisor.telemetry.ttft import Timing
 from supervisor.turns.approvals import Approvals
+from supervisor.turns.ledger import Ledger
 from supervisor.turns.prefill import Prefiller
 from supervisor.turns.queue import Queue
 from supervisor.turns.state import StateMachine
@@ -39,6 +40,7 @@ class TurnDependencies:
     rules: Rules
     jobs: Jobs
     feed: GlobalFeed
+    ledger: Ledger
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ each session's apart.
 """
 
 import asyncio
+import contextlib
 import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from cache.lru import LruCache
 from hotbed.protocol.events import RunCompleted
 from hotbed.protocol.frames import PrefillEnded, StartPrefill, StopPrefill
 from hotbed.settings.addresses import server_of
+from hotbed.settings.prices import cost_usd
 from hotbed.settings.profile import Endpoint
 from supervisor.model_servers import ollama
 from supervisor.profiles.resolved import Resolved
@@ -24,9 +26,10 @@ from supervisor.runners.handle import Runner
 from supervisor.runners.pool import Pool
 from supervisor.runners.standby import Standby
 from supervisor.sessions.session import LiveSession
+from supervisor.store.errors import STORAGE_ERRORS
 from supervisor.telemetry.recorder import CACHE_LIFETIME_S
-from supervisor.telemetry.totals import Totals
 from supervisor.telemetry.ttft import PrefillReport, Timing
+from supervisor.turns.ledger import Ledger
 from supervisor.turns.state import StateMachine, TurnState
 
 log = structlog.get_logger()
@@ -61,8 +64,8 @@ class _LocalServer:
 
 
 class Prefiller:
-    def __init__(self, profiles: Profiles, pool: Pool, totals: Totals) -> None:
-        self._profiles, self._pool, self._totals = profiles, pool, totals
+    def __init__(self, profiles: Profiles, pool: Pool, ledger: Ledger) -> None:
+        self._profiles, self._pool, self._ledger = profiles, pool, ledger
         self._sessions = WeakKeyDictionary[LiveSession, _Session]()
         self._servers = LruCache[str, _LocalServer](_SERVERS_KEPT)
 
@@ -113,6 +116,7 @@ class Prefiller:
         self, session: LiveSession, known: _Session, server: _LocalServer | None
     ) -> None:
         report = known.report
+        rates = {} if server or not session.resolved else await self._profiles.rates_of(session.resolved)
         if server and not await self._prepare(server, session, known):
             report.note_skipped("busy")
             return
@@ -121,6 +125,9 @@ class Prefiller:
         profile = session.next_arm(session.resolved).profile
         standby = self._pool.standby_for(session, profile)
         if standby is None or profile.model is None:
+            return
+        its_rates = rates.get(profile.model.label, ())
+        if not (server or self._ledger.allows(session.id, profile.settings, its_rates)):
             return
         if _is_warm(session, known.cached, profile.model, standby, server):
             report.note_skipped("warm")
@@ -133,7 +140,13 @@ class Prefiller:
         if ended.outcome == "stopped" and known.cached is cached:
             known.cached = None
         report.note_end(ended)
-        self._count(session, ended, billed=server is None)
+        _log_end(session, ended, billed=server is None)
+        if server is None and ended.usage:
+            cost = cost_usd(its_rates, ended.usage, profile.model.cache_ttl)
+            with contextlib.suppress(*STORAGE_ERRORS):  # the next write takes it along
+                await self._ledger.charge_between_turns(
+                    session.stored, profile.model.label, ended.usage, cost
+                )
 
     async def _prepare(self, server: _LocalServer, session: LiveSession, known: _Session) -> bool:
         """False if the server is in use. Loading a model may unload another, so that must wait too."""
@@ -151,13 +164,12 @@ class Prefiller:
             known.cached = None
         return not server.busy
 
-    def _count(self, session: LiveSession, ended: PrefillEnded, *, billed: bool) -> None:
-        if billed and ended.usage:
-            self._totals.add_tokens(ended.usage)
-        details: dict[str, object] = dict(ended.usage.counts()) if ended.usage else {}
-        if ended.problem:
-            details["problem"] = ended.problem
-        log.info("prefill", session_id=session.id, outcome=ended.outcome, billed=billed, **details)
+
+def _log_end(session: LiveSession, ended: PrefillEnded, *, billed: bool) -> None:
+    details: dict[str, object] = dict(ended.usage.counts()) if ended.usage else {}
+    if ended.problem:
+        details["problem"] = ended.problem
+    log.info("prefill", session_id=session.id, outcome=ended.outcome, billed=billed, **details)
 
 
 def _give_way(server: _LocalServer, session: LiveSession, runner: Runner, turn: StateMachine) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Coroutine
 from time import monotonic_ns
 
@@ -27,14 +28,15 @@ from supervisor.runners.handle import Runner
 from supervisor.runners.pool import Claim, Pool
 from supervisor.runners.successor import Successor
 from supervisor.store.index import steered_into
-from supervisor.telemetry.totals import Totals
 from supervisor.turns import post_turn
 from supervisor.turns.context import TurnContext
 from supervisor.turns.endings import CANCELLED, runner_death
 from supervisor.turns.job_requests import JobRequests
+from supervisor.turns.ledger import Ledger
 from supervisor.turns.pause import StepPause
 from supervisor.turns.process_limit import wait_for_process_limit
 from supervisor.turns.runner_requests import RunnerRequests
+from supervisor.turns.spending import Spending
 from supervisor.turns.state import TurnState
 from supervisor.turns.watchdog import Watchdog
 from supervisor.turns.writer import failure
@@ -46,6 +48,7 @@ _UNWRITTEN_LIMIT = 4 << 20  # past this the runner is not read until the disk ha
 class Run:
     handover: Handover | None = None  # once the turn has been left to the next daemon
     _pause: StepPause | None = None
+    _running_tasks = 0  # sub-agents, whose calls wait for a model
 
     def __init__(
         self,
@@ -53,7 +56,7 @@ class Run:
         resolved: Resolved,
         pool: Pool,
         sidecar: Sidecar,
-        totals: Totals,
+        ledger: Ledger,
         checkpoints: Checkpoints,
         rules: Rules,
         jobs: Jobs,
@@ -62,7 +65,8 @@ class Run:
     ) -> None:
         self._resume, self._jobs = resume, jobs
         self._turn, self._state, self._writer = turn, turn.state, turn.writer
-        self._pool, self._totals, self._env = pool, totals, resolved.tool_env
+        self._pool, self._ledger, self._env = pool, ledger, resolved.tool_env
+        self._resolved, self._profiles = resolved, profiles
         aside = turn.kind is TurnKind.SIDE_QUESTION
         self._profile = narrowed_to_read_only(resolved.profile) if aside else resolved.profile
         self._sidecar_reused = self._profile.mcp is not None and sidecar.ready
@@ -71,7 +75,7 @@ class Run:
         # The runner is at work; the rest can take its time.
         self.harness_started = self.ended_by_harness = self._heard = self._retried = self._cancelling = False
         self._suspended = self._idle = False
-        self.usage = resume.point.usage if resume else Usage()  # up to the ending
+        self.usage = resume.point.usage if resume else Usage()
         self._running_calls = len(resume.announced) if resume else 0
         turn.approvals.use_settings(self._profile.settings)
         turn.approvals.on_overdue = self._suspend_if_idle
@@ -109,6 +113,17 @@ class Run:
     @property
     def runner(self) -> Runner:
         return self._runner
+
+    @functools.cached_property
+    def spending(self) -> Spending:
+        return Spending(self._turn, self._resolved, self._ledger, self._profiles)
+
+    async def settle_spending(self) -> None:
+        """For a turn that has ended. Returns once all that it has spent is charged."""
+        if not (self.ended_by_harness or self._suspended):
+            is_between_calls = self._running_calls <= 0 or self._running_tasks > 0
+            self.spending.cut_off(awaits_model=self.harness_started and is_between_calls)
+        await self.spending.settle()
 
     def kill(self) -> None:
         self._runner.kill()
@@ -191,6 +206,7 @@ class Run:
         self._successor.stop()
         self._watchdog.stop()
         self.kill()
+        self.spending.cut_off(awaits_model=self._running_tasks > 0)
         for task in self._tasks:
             task.cancel()
         self._turn.approvals.detach_runner()
@@ -210,6 +226,7 @@ class Run:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._requests.close()
+        await self.spending.close()
 
     def _send_request(self, claim: Claim) -> None:
         turn, sent_ns = self._turn, monotonic_ns()
@@ -228,6 +245,7 @@ class Run:
                 output_schema=turn.output_schema,
                 resume=self._resume,
                 jobs=self._jobs.summary(turn.session.id),
+                within_cost=self._profile.settings.max_cost_usd is not None and self._is_within_cost(),
             )
         )
         runner.on_frame = self._on_frame
@@ -235,6 +253,10 @@ class Run:
         runner.gone.add_done_callback(self._on_gone)
         if not self._resume:
             turn.timing.start, turn.timing.miss = claim.start, claim.miss
+
+    def _is_within_cost(self) -> bool:
+        main = self._resolved.served.get("model")
+        return bool(main and self._ledger.allows(self._turn.session.id, self._profile.settings, main.rates))
 
     # What the runner sends.
 
@@ -256,10 +278,11 @@ class Run:
                     timing.steps.note_record(frame.record)
             case frames.Timed() if not self._resume:
                 timing.harness = frame
-            case frames.Spent() if self._state.ended:
-                self._totals.add_tokens(frame.usage)
             case frames.Spent():
                 self.usage += frame.usage
+                self.spending.add(frame)
+            case frames.CheckCost():
+                self._spawn(self._check_cost(frame))
             case frames.Progress():
                 self._watchdog.progress()
             case frames.Idle():
@@ -325,6 +348,8 @@ class Run:
                 self._runner.log.warning("turn_warning", message=event.message)
             case events.ToolCall():
                 self._running_calls += 1 if event.phase == "started" else -1
+                if event.tool_name == "task":
+                    self._running_tasks += 1 if event.phase == "started" else -1
                 if event.phase == "started":
                     self._recording.note_activity()
                 else:
@@ -347,10 +372,15 @@ class Run:
     async def _answer(self, request: frames.RunnerRequest) -> None:
         try:
             if (result := await self._requests.answer(request)) and request.request_id:
+                if (agent := result.sub_agent) and agent.model and agent.rates:
+                    self.spending.rates[agent.model.label] = agent.rates
                 self._runner.send(result)
         except HotbedError as error:
             self._fail(error)
             self.kill()
+
+    async def _check_cost(self, request: frames.CheckCost) -> None:
+        self._runner.send(await self.spending.check(request))
 
     async def _resume_once_written(self) -> None:
         with contextlib.suppress(HotbedError):

@@ -128,7 +128,7 @@ class TurnStarter:
                 self.resolved,
                 parts.pool,
                 parts.sidecar,
-                parts.recorder.totals,
+                parts.ledger,
                 parts.checkpoints,
                 parts.rules,
                 parts.jobs,

@@ -143,6 +143,8 @@ class Suspension:
         writer, run, self._starter.run = self._writer, self._starter.run, None
         self._slot.release()
         handover = run.handover if run else None
+        if run is not None:
+            await run.spending.settle()  # no event may follow the next one
         if not self._announced:
             writer.publish(RunSuspended("handover" if handover or self._handover else None))
         self._is_left = handover is not None

@@ -2,14 +2,17 @@
 
 import contextlib
 
+import msgspec
 import structlog
 from msgspec.structs import replace
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.context import call_outcomes
 from hotbed.protocol.events import FirstTokenTimes, RunCompleted, RunFailed, TerminalPayload
+from hotbed.protocol.fold import LoggedTurn
 from hotbed.protocol.frames import TurnKind
 from hotbed.protocol.records import Usage, text_of
+from hotbed.protocol.usage import summed
 from supervisor.profiles.resolved import Resolved
 from supervisor.store.rows import StoredState
 from supervisor.telemetry.recorder import Recorder
@@ -24,8 +27,9 @@ async def publish(
     parts: TurnDependencies, turn: TurnContext, resolved: Resolved | None, run: Run | None
 ) -> None:
     if run is not None:
+        await run.settle_spending()
         await run.close_checkpoint()
-    outcome = await turn.writer.end(await _filled_in(turn, run))
+    outcome = await turn.writer.end(await _filled_in(parts, turn, run))
     if not (isinstance(outcome, RunCompleted) and outcome.steered_into):
         _record(parts.recorder, turn, resolved, outcome)
         if turn.kind is TurnKind.PROMPT:
@@ -45,28 +49,33 @@ def _news_of(outcome: TerminalPayload) -> str | None:
     return None if outcome.status == "cancelled" else outcome.status
 
 
-async def _filled_in(turn: TurnContext, run: Run | None) -> TerminalPayload:
+async def _filled_in(parts: TurnDependencies, turn: TurnContext, run: Run | None) -> TerminalPayload:
     outcome, writer = turn.state.outcome, turn.writer
     assert outcome is not None
     if writer.row.state == StoredState.QUEUED:  # it never joined the conversation, so its prompt is kept here
         writer.mark_start()
         return replace(outcome, text="" if turn.kind is TurnKind.COMPACTION else text_of(writer.content))
-    if run is not None and run.ended_by_harness:
-        return _with_first_token_times(outcome, turn.timing)
-    point = turn.approvals.resume_point
-    return await _cut_short(outcome, turn, run.usage if run else point.usage if point else None)
+    if isinstance(outcome, RunFailed) and not (run and run.ended_by_harness):
+        with contextlib.suppress(HotbedError):  # what the harness had no chance to report
+            logged = await writer.read_back()
+            outcome = replace(outcome, tool_calls=call_outcomes(logged.replies))
+            if run is None and not turn.approvals.resume_point:
+                _charge_what_was_lost(parts, turn, logged)
+    else:
+        outcome = _with_first_token_times(outcome, turn.timing)
+    return replace(outcome, usage=summed(parts.database.tallies(turn.session.id, turn.input_id)))
 
 
-async def _cut_short(outcome: TerminalPayload, turn: TurnContext, spent: Usage | None) -> TerminalPayload:
-    """What the harness had no chance to report. Without a runner, only the log tells what was spent."""
-    if isinstance(outcome, RunFailed):
-        with contextlib.suppress(HotbedError):
-            logged = await turn.writer.read_back()
-            return replace(
-                outcome, tool_calls=call_outcomes(logged.replies), usage=(spent or logged.usage).counts()
-            )
-    outcome = _with_first_token_times(outcome, turn.timing)
-    return replace(outcome, usage=spent.counts()) if spent else outcome
+def _charge_what_was_lost(parts: TurnDependencies, turn: TurnContext, logged: LoggedTurn) -> None:
+    """The last daemon stopped during this turn. Unless a call was running then, a request was."""
+    if not logged.model:  # no harness had begun it
+        return
+    running = {call.tool_name for call in call_outcomes(logged.replies[-1:]) if call.outcome == "unknown"}
+    # A daemon from before there were charges has left only its replies' tokens.
+    uncharged = Usage() if parts.database.tallies(turn.session.id, turn.input_id) else logged.usage
+    if uncharged.input_tokens or not running or "task" in running:
+        charge = parts.ledger.charge(turn.session.stored, turn.input_id, logged.model, uncharged, None)
+        turn.writer.write(msgspec.json.encode(charge))
 
 
 def _with_first_token_times(outcome: TerminalPayload, timing: Timing) -> TerminalPayload:
