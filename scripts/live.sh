@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 python=${PYTHON:-.venv/bin/python}
 known="feed-under-crashes prometheus typescript acpx zed ollama llama-server litellm early-upload opencode harnesses ordinary-work restarts systemd"
-known="$known terminal mcp-conformance mcp-everything mcp-playwright mcp-git"
+known="$known terminal mcp-conformance mcp-everything mcp-playwright mcp-git temporal"
 
 # With only loopback, where the system allows that, so that a server contacts nothing else.
 offline() {
@@ -46,6 +46,9 @@ run() {
         ;;
     prometheus | typescript)
         "$python" -m "tests.live.test_$1" && offline "$python" -m pytest -q -m live "tests/live/test_$1.py"
+        ;;
+    temporal)
+        "$python" -m tests.live.temporal && offline "$python" -m pytest -q -m live tests/live/test_temporal.py
         ;;
     feed-under-crashes) "$python" -m pytest -q -m live tests/live/test_feed_under_crashes.py ;;
     ordinary-work) "$python" -m pytest -q -m live tests/live/test_ordinary_work.py ;;

@@ -98,7 +98,7 @@ class OutputFolder:
         result.id, result.digest = run.task_id, run.digest
         for kind, content in finished.files.items():
             with durable.replacing(self.path / f"{result.id}.{kind}") as file:
-                _write(content, file)
+                write_content(content, file)
         result.patch = f"{result.id}.patch" if "patch" in finished.files else None
         result.log = f"{result.id}.log" if "log" in finished.files else None
         failpoint("batch.before_result", result.id)
@@ -152,7 +152,7 @@ def _brief(result: TaskResult) -> Recorded:
     return Recorded(result.digest, result.status, result.cost_usd)
 
 
-def _write(content: Path | bytes, file: BinaryIO) -> None:
+def write_content(content: Path | bytes, file: BinaryIO) -> None:
     if isinstance(content, bytes):
         file.write(content)
     else:

@@ -27,6 +27,7 @@ _COMMANDS = {
     "rewind": "checkpoints",
     "worktree": "worktree",
     "batch": "batch",
+    "worker": "worker",
     "login": "models",
     "logout": "models",
     "models": "models",

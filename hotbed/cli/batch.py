@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -13,13 +14,24 @@ from hotbed.batch.backend import Backend, this_machine
 from hotbed.batch.batch import Batch, listed
 from hotbed.batch.output_folder import OutputFolder
 from hotbed.batch.report import closing_table, progress
+from hotbed.batch.tasks import Task
 from hotbed.batch.user_settings import UserSettings
-from hotbed.cli.options import turn_options
+from hotbed.cli.options import Command, turn_options
+from hotbed.content.redaction import url_passwords
 from hotbed.settings.declared import PermissionMode
 from hotbed.settings.home import Home
 from hotbed.ui.terminal import counted, inert, report
 
-CONCURRENCY = 8
+CONCURRENCY, _FLEET_CONCURRENCY = 8, 500
+
+queue_option = click.option(
+    "--queue", default="hotbed", show_default=True, metavar="NAME", help="Temporal's task queue."
+)
+
+
+def store_option(about: str) -> Callable[[Command], Command]:
+    folder = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+    return click.option("--store", type=folder, metavar="FOLDER", help=about)
 
 
 @click.command()
@@ -32,7 +44,12 @@ CONCURRENCY = 8
     help="For the patches, the logs and results.jsonl.",
 )
 @turn_options
-@click.option("--concurrency", "-j", type=click.IntRange(1, 10_000), help=f"Tasks at once: {CONCURRENCY}.")
+@click.option(
+    "--concurrency",
+    "-j",
+    type=click.IntRange(1, 10_000),
+    help=f"Tasks at once: {CONCURRENCY}, or {_FLEET_CONCURRENCY} on a fleet.",
+)
 @click.option(
     "--rerun",
     multiple=True,
@@ -40,6 +57,19 @@ CONCURRENCY = 8
     help="Run afresh the tasks that did not succeed, or whose lines were edited.",
 )
 @click.option("--cancel", is_flag=True, help="Only stop the tasks that a killed command has left running.")
+@click.option(
+    "--temporal", "address", metavar="ADDRESS", help="Run the tasks on the workers of this Temporal server."
+)
+@queue_option
+@store_option("A folder that workers share, for large patches and logs. Unset: inside DIR.")
+@click.option(
+    "--heartbeat-timeout",
+    type=click.FloatRange(1, 86_400),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="A worker that is silent for this long is lost.",
+)
 def batch(
     tasks: str,
     out: Path,
@@ -48,6 +78,10 @@ def batch(
     concurrency: int | None,
     rerun: tuple[str, ...],
     cancel: bool,
+    address: str | None,
+    queue: str,
+    store: Path | None,
+    heartbeat_timeout: float,
 ) -> None:
     """Run each task in a fresh checkout, and keep its patch.
 
@@ -55,10 +89,23 @@ def batch(
     command finishes the rest.
     """
     user, folder = UserSettings(Home.from_environment()), OutputFolder(out)
-    concurrency = concurrency or CONCURRENCY
-    backend = this_machine(concurrency, str(out.resolve()))
+    concurrency = concurrency or (CONCURRENCY if address is None else _FLEET_CONCURRENCY)
+    if address is None:
+        backend = this_machine(concurrency, str(out.resolve()))
+    else:
+        from hotbed.batch.fleet.backend import fleet
+
+        backend = fleet(address, queue, store or folder.running.resolve(), heartbeat_timeout)
+
+    def complete(task: Task) -> Task:
+        if address is not None and url_passwords(task.repo):
+            raise ValueError(
+                "`repo` holds a password, which Temporal would store. Log the workers in instead"
+            )
+        return user.complete(task, model, permission_mode)
+
     with tempfile.TemporaryFile() as copy:
-        work = Batch(tasks, copy, lambda task: user.complete(task, model, permission_mode), folder)
+        work = Batch(tasks, copy, complete, folder)
         with folder.opened():
             if cancel:
                 asyncio.run(_cancel(work, backend))

@@ -22,6 +22,7 @@ TEMPLATES = Path(__file__).parent / "templates"
 PACKAGES = {
     "ollama": "ollama=0.24.*=cpu*",
     "llama-server": "llama.cpp=9222=cpu*",
+    "temporal": "temporalio-cli",
     "tmux": "tmux",
     "nginx": "nginx=1.31.1",
     "zed": "zed=0.226.4",
