@@ -305,6 +305,7 @@ class Handover(Struct, frozen=True, omit_defaults=True, tag_field="type", tag="h
     point: ResumePoint | None = None
     begun: bool = True  # or no harness has seen the prompt
     lost_processes: bool = False
+    timing: dict[str, Any] = {}  # of its first token, for the `[ttft]` line
 
 
 WaitingRecord = ResumePoint | WaitingCall | Answer | Handover

@@ -19,6 +19,7 @@ from hotbed.protocol.frames import Resume
 from hotbed.protocol.records import Handover
 from supervisor.profiles.resolved import Resolved
 from supervisor.store.rows import SEQUENCE_JUMP
+from supervisor.telemetry.saved_timing import restore_timing, saved_timing
 from supervisor.turns.context import TurnContext, TurnDependencies
 from supervisor.turns.endings import INTERRUPTED
 from supervisor.turns.queue import Slot
@@ -54,6 +55,7 @@ class Suspension:
         self._writer.feed.skip_to(logged.last_sequence + (0 if logged.suspended else SEQUENCE_JUMP))
         if logged.handover:
             self._handover, self._approvals.resume_point = logged.handover, logged.handover.point
+            restore_timing(self._turn.timing, logged.handover.timing)
         else:
             self._approvals.restore(logged)
         self._state.move(TurnState.SUSPENDED)
@@ -150,7 +152,9 @@ class Suspension:
         self._is_left = handover is not None
         if handover and handover.point:
             self._approvals.resume_point = handover.point
-            await writer.store(handover)
+            arm = self._starter.resolved.arm if self._starter.resolved else ""
+            timing = saved_timing(self._turn.timing, arm)
+            await writer.store(msgspec.structs.replace(handover, timing=timing))
         self._announced = False
         if run is not None:
             self._parts.pool.discard(self._turn.session)

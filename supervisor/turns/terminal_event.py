@@ -88,7 +88,8 @@ def _record(
     recorder: Recorder, turn: TurnContext, resolved: Resolved | None, outcome: TerminalPayload
 ) -> None:
     session, timing = turn.session, turn.timing
-    model, timing.arm = (resolved.profile.model_label, resolved.arm) if resolved else ("", "")
+    model, arm = (resolved.profile.model_label, resolved.arm) if resolved else ("", "")
+    timing.arm = timing.arm or arm  # the last daemon may have drawn it
     if turn.in_conversation:
         timing.cache_lost = session.prompt_cache.why_lost(timing, model, session.stored.compactions)
     turn.writer.row.ttft = recorder.record(FinishedTurn(session.id, turn.input_id, model, timing, outcome))

@@ -75,6 +75,7 @@ def test_a_restart_waits_for_a_slow_step_while_it_serves_and_then_hands_the_turn
     assert (workspace / "marks").read_text().split() == ["first", "teal", "third"]
     ending = whole.events[-1]["payload"]
     assert (after.types[0], ending["reason"], ending["steps"]) == ("run_resumed", "max_steps", 3)
+    assert 0 < ending["ttft_us"]["model"] < ending["ttft_us"]["total"] < PATIENCE_S * 1e6
     assert daemon.follow(session, follow_up).finish().outcome == "success"
     records = daemon.call("GET", f"/v1/sessions/{session}/history")["records"]
     spent = [
