@@ -51,7 +51,7 @@ _COMMANDS = {
 }
 # The others act on this machine's files or daemon, or send its environment.
 _WITH_URL = {"run", "chat", "inbox", "events", "ps", "sessions", "diff", "undo", "redo", "rewind", "worktree"}
-_WITH_URL |= {"rules", "token", "status", "reload", "completion", "serve"}
+_WITH_URL |= {"rules", "token", "status", "reload", "completion", "serve", "models", "agents"}
 _USAGE_ERRORS = ("bad_setting", "bad_request")
 
 

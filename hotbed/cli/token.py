@@ -1,6 +1,7 @@
 """`hotbed token`: who may use the daemon, and for what."""
 
 import json
+import re
 from typing import get_args
 
 import click
@@ -9,7 +10,7 @@ from hotbed.cli.options import json_option
 from hotbed.client.blocking import Client
 from hotbed.client.replies import read_reply
 from hotbed.client.requests import token_path
-from hotbed.protocol.access import Scope, TokenInfo
+from hotbed.protocol.access import TOKEN_NAME, Scope, TokenInfo
 from hotbed.ui.terminal import inert
 
 
@@ -42,6 +43,10 @@ def create(
     as_json: bool,
 ) -> None:
     """Print a new token, which cannot be shown again. All options but --mode can be repeated."""
+    if not re.fullmatch(TOKEN_NAME, name):
+        raise click.UsageError(
+            "A name is up to 64 letters, digits and `_.@-`, and starts with a letter or a digit."
+        )
     if not folders and ("run" in scopes or mode or hosts or readable or servers):
         raise click.UsageError("Name the folders that it may work in, with --folder.")
     client = Client()

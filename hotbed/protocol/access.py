@@ -7,13 +7,14 @@ from msgspec import Meta, Struct
 from hotbed.protocol.api import Body
 from hotbed.settings.ceiling import Ceiling
 
+TOKEN_NAME = r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}"
 Scope = Literal["metrics", "read", "run", "admin"]
 
 
 class NewToken(Body):
     """`run` includes `read`, and needs a ceiling. `admin` includes all, and takes none."""
 
-    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$(?!\n)")]
+    name: Annotated[str, Meta(pattern=rf"^{TOKEN_NAME}$(?!\n)")]
     scopes: Annotated[tuple[Scope, ...], Meta(min_length=1, max_length=4)]
     ceiling: Ceiling | None = None
 
