@@ -125,11 +125,11 @@ class Init:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         while True:
-            ready = select.select([requests, woken], [], [])[0]
+            ready = select.select([requests.fileno(), woken], [], [])[0]
             if woken in ready:
                 os.read(woken, 4096)
                 self._reap()
-            if requests in ready:
+            if requests.fileno() in ready:
                 request, descriptors = messages.receive(requests)
                 try:
                     reply = self._answer(request, descriptors)

@@ -44,6 +44,8 @@ def test_a_remote_client_brings_nothing_of_its_machine_and_runs_a_keyed_prompt_o
     assert started["payload"]["permission_mode"] == "read-only"
     assert daemon.call("GET", "/v1/sessions/job")["workspace"] == str(workspace)
     assert "not for a remote daemon" in daemon.cli("doctor", env=env).stderr
+    assert "openai/scripted" in daemon.cli("models", env=env, cwd=laptop).stdout
+    assert "no agents here" in daemon.cli("agents", env=env, cwd=laptop).stderr
 
     async def as_owner():
         async with hotbed.AsyncClient(env=env, token=own_token) as client:
