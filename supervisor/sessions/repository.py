@@ -142,6 +142,8 @@ class Sessions:
 
     async def change(self, session: LiveSession, change: SessionSettings) -> None:
         await session.stored.recall_mode()
+        if change.title and not session.stored.has_log:  # the header has no title, so it needs a record
+            await session.stored.open()
         session.stored.keep(change)
         if session.stored.has_log:
             await session.stored.open()

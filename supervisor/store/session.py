@@ -35,7 +35,7 @@ class StoredSession:
         self.last_compaction: Compaction | None = None  # for runners that began before it
         self.maintenance = asyncio.Lock()
         self.deleted = False
-        self.is_renamed = False  # since it was opened
+        self.is_renamed = bool(row.title and not row.turns)  # before its first turn, or since it was opened
         self._database = database
         self._is_new = is_new
 

@@ -30,3 +30,17 @@ def test_a_session_that_was_stored_without_a_limit_takes_its_first_turns_mode(da
     with closing(sqlite3.connect(daemon.home / "hotbed.db")) as database:
         database.executescript("UPDATE sessions SET max_permission_mode = NULL")
     assert started(daemon.start(), session)[1] == "read-only"
+
+
+def test_a_title_given_before_the_first_turn_outlasts_a_rebuilt_database_and_the_fast_model(daemon):
+    used, unused = daemon.session(), daemon.session()
+    for session in (used, unused):
+        daemon.call("PATCH", f"/v1/sessions/{session}", {"title": "Mine"})
+    daemon.turn(used)
+    daemon.stop()
+    for file in daemon.home.glob("hotbed.db*"):
+        file.unlink()
+    daemon.start()
+    for _ in "12":  # the second waits for the fast model's title
+        daemon.turn(unused, settings={"fast_model": "openai/fast"})
+    assert [row["title"] for row in daemon.call("GET", "/v1/sessions")["sessions"]] == ["Mine", "Mine"]
