@@ -16,7 +16,7 @@ from hotbed.acp.editor import Editor, Json
 from hotbed.acp.hints import PromptHints
 from hotbed.acp.inbound import Opening, absolute, prompt_of
 from hotbed.acp.models import ModelLists
-from hotbed.acp.options import SessionOptions, settings_for, within_limit
+from hotbed.acp.options import SessionOptions, within_limit
 from hotbed.acp.session import EditorSession
 from hotbed.acp.updates import EditorView
 from hotbed.client.client import AsyncClient
@@ -26,6 +26,7 @@ from hotbed.client.session import AsyncSession, settings_within
 from hotbed.errors import HotbedError
 from hotbed.protocol.effective_settings import EffectiveSettings
 from hotbed.protocol.replies import SessionDetail, SessionPage
+from hotbed.settings.declared import MODES
 
 _CAPABILITIES = {
     "loadSession": True,
@@ -81,7 +82,9 @@ class HotbedAgent:
     async def new_session(self, **params: Any) -> Json:
         opening = Opening.of(**params)
         buffers = BufferServer(self._editor, self._client.home, opening.roots)
-        settings = self._settings_for(opening, buffers) | settings_for(opening.choices)
+        settings = self._settings_for(opening, buffers)
+        if (mode := opening.choices.get("mode")) in MODES:  # the first mode is the session's limit
+            settings["permission_mode"] = mode
         session = await self._client.session(
             workspace=opening.cwd,
             settings=settings,

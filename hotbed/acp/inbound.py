@@ -8,7 +8,6 @@ from urllib.parse import unquote, urlsplit
 
 from acp import schema
 
-from hotbed.acp.options import settings_for
 from hotbed.content.images import image_type
 from hotbed.content.text import quoted_file
 from hotbed.errors import HotbedError
@@ -40,7 +39,8 @@ class Opening(NamedTuple):
         if missing := [path for path in directories if not os.path.isdir(path)]:
             raise HotbedError("bad_request", f"{missing[0]!r} in `additionalDirectories` is not a folder.")
         choices: dict[str, object] = {each.config_id: each.value for each in config_options or ()}
-        settings_for(choices)  # refuses a bad one before anything is opened
+        if len(choices) < len(config_options or ()):
+            raise HotbedError("bad_request", "`configOptions` names an option twice.")
         servers = {server.name: _entry_for(server) for server in mcp_servers or ()}
         return cls(absolute(cwd, "cwd"), directories, servers, choices, _prompts_of(system_prompt))
 
@@ -72,6 +72,8 @@ def prompt_of(blocks: Sequence[object]) -> tuple[str, list[bytes]]:
                     files.append(quoted_file(_place(resource.uri), resource.text))
                 elif image_type(content := _decoded(resource.blob)):
                     images.append(content)
+                elif not resource.uri.startswith("file://"):  # the model can read a file for itself
+                    raise HotbedError("bad_request", f"{resource.uri!r} is not text, an image or a file.")
             case _:
                 raise HotbedError(
                     "bad_request", "A prompt may hold text, images and resources, but no audio."
@@ -113,7 +115,10 @@ def _joined(words: list[str]) -> str:
 def _place(uri: str) -> str:
     if not uri.startswith("file://"):
         return uri
-    parts = urlsplit(uri)
+    try:
+        parts = urlsplit(uri)
+    except ValueError as error:
+        raise HotbedError("bad_request", f"{uri!r} is not a valid link: {error}.") from None
     return unquote(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")
 
 

@@ -23,21 +23,16 @@ _MODES = {
 _SETTINGS = {"mode": "permission_mode", "model": "model", "thinking": "thinking"}  # by the option's id
 
 
-def settings_for(choices: Mapping[str, object]) -> dict[str, object]:
-    """From values by option id. The daemon checks the model. Plan mode is no setting, so it is left out."""
+def settings_for(option: str, value: object) -> dict[str, object]:
+    """The daemon checks the model. Plan mode is no setting, so it gives none."""
     allowed = {"mode": list(_MODES), "thinking": get_args(ThinkingLevel)}
-    for option, value in choices.items():
-        if option not in _SETTINGS:
-            raise HotbedError(
-                "bad_request", f"There is no option {option!r}. There are: {', '.join(_SETTINGS)}."
-            )
-        if option in allowed and value not in allowed[option]:
-            raise HotbedError("bad_request", f"`{option}` must be one of: {', '.join(allowed[option])}.")
-        if not (isinstance(value, str) and value.strip()):
-            raise HotbedError("bad_request", f"`{option}` must be a name.")
-    return {
-        _SETTINGS[option]: value for option, value in choices.items() if (option, value) != ("mode", PLAN)
-    }
+    if option not in _SETTINGS:
+        raise HotbedError("bad_request", f"There is no option {option!r}. There are: {', '.join(_SETTINGS)}.")
+    if option in allowed and value not in allowed[option]:
+        raise HotbedError("bad_request", f"`{option}` must be one of: {', '.join(allowed[option])}.")
+    if not (isinstance(value, str) and value.strip()):
+        raise HotbedError("bad_request", f"`{option}` must be a name.")
+    return {} if (option, value) == ("mode", PLAN) else {_SETTINGS[option]: value}
 
 
 def within_limit(settings: Mapping[str, object], limit: PermissionMode | None) -> dict[str, object]:

@@ -24,6 +24,7 @@ _COMPACT = re.compile(r"\s*/compact(?:\s+(.*))?", re.DOTALL)
 _COMPACT_COMMAND = {"name": "compact", "description": "Shorten the context", "argument_hint": "what to keep"}
 _QUIET_S = 0.1  # a prompt that the editor had queued comes sooner, and should wait behind nothing
 _TITLE_WAIT_S = 60
+_NOT_ACCEPTED = ("bad_request", "bad_setting", "no_key", "no_model")
 
 
 class EditorSession:
@@ -50,7 +51,11 @@ class EditorSession:
     async def open(self, choices: Mapping[str, object]) -> None:
         self.options = SessionOptions(await self._effective_settings())
         for option, value in choices.items():
-            await self.choose(option, value)
+            try:
+                await self.choose(option, value)
+            except HotbedError as error:  # an editor may remember a choice that is no longer on offer
+                if error.type not in _NOT_ACCEPTED:
+                    raise
         if self._view.editor.reads_files:
             await self._buffers.start(self.session.id)
 
@@ -71,7 +76,7 @@ class EditorSession:
 
     async def choose(self, option: str, value: object) -> None:
         """It applies from the next prompt. A mode that is wider than the session's limit is not stored."""
-        chosen = settings_for({option: value})
+        chosen = settings_for(option, value)
         if not self.options.is_built_in and (option != "mode" or value == PLAN):
             harness = self.options.settings.harness
             raise HotbedError("bad_request", f"The harness {harness} has no such choice in Hotbed.")

@@ -297,11 +297,11 @@ class AsyncSession:
         await self._pool.call("DELETE", session_path(self.id))
 
     async def remove_if_unused(self) -> None:
-        """Take back a session that this object created and that has had no turn. It starts no daemon."""
+        """Take back a session that this object created and that has no turn or title. It starts no daemon."""
         if self.created:
             target = session_path(self.id)
             info = await self._pool.call("GET", target, start=False)
-            if not info["turns"] and not info["active_turns"]:
+            if not (info["turns"] or info["active_turns"] or info["title"]):
                 await self._pool.call("DELETE", target, start=False)
 
     async def _create(self, workspace: str, *, worktree: bool) -> None:

@@ -46,11 +46,16 @@ class Editor:
 
 
 @contextlib.asynccontextmanager
-async def agent_for(editor, env, **capabilities):
+async def agent_for(editor, env, *arguments, **capabilities):
     """Started as the docs tell an editor to."""
     entry = json.loads(*examples("editors.md", "json"))["agent_servers"]["Hotbed"]
     async with acp.spawn_agent_process(
-        editor, entry["command"], *entry["args"], env=with_scripts(env), use_unstable_protocol=True
+        editor,
+        entry["command"],
+        *entry["args"],
+        *arguments,
+        env=with_scripts(env),
+        use_unstable_protocol=True,
     ) as (
         agent,
         _,

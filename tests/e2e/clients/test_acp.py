@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import acp
 import pytest
@@ -23,6 +24,11 @@ def test_a_prompt_streams_calls_asks_permission_and_is_replayed_on_load(daemon, 
             assert editor.asked == [call.tool_call_id for call in editor.of("tool_call")]
             assert [end.status for end in editor.of("tool_call_update")] == ["failed", "completed"]
             assert editor.of("tool_call_update")[1].content[0].path == str(workspace / "a.txt")
+            for uri in ("file://[a/b", "memory://report.pdf"):
+                blob = schema.BlobResourceContents(uri=uri, blob="aGk=")
+                unusable = [schema.EmbeddedResourceContentBlock(type="resource", resource=blob)]
+                with pytest.raises(acp.RequestError, match=re.escape(uri)):
+                    await agent.prompt(session_id=session, prompt=unusable)
             live, editor.updates = editor.conversation, []
             await agent.load_session(cwd=cwd, session_id=session, mcp_servers=[])
             assert editor.conversation == ["user_message_chunk", *live]

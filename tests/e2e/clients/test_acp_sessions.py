@@ -10,6 +10,7 @@ import pytest
 from acp import schema
 
 from hotbed.scripted import Reply
+from tests.e2e.agent.user import put
 from tests.e2e.clients.editor import Editor, agent_for, words
 from tests.e2e.clients.rig import WRITE, held
 from tests.support.daemon import HOTBED, KEY
@@ -221,3 +222,29 @@ def test_each_bad_line_gets_its_error_and_a_missing_key_asks_for_a_login(daemon,
         assert ask("session/prompt", sessionId=session, prompt=half_a_pair) == -32000
         agent.terminate()
     assert agent.returncode == 0 and not daemon.call("GET", f"/v1/sessions?workspace={workspace}")["sessions"]
+
+
+def test_a_named_agent_opens_with_the_choices_that_it_accepts_and_a_title_keeps_an_unused_session(
+    daemon, model, workspace
+):
+    def chosen(*pairs):
+        options = [schema.InitialSessionConfigOption2(config_id=name, value=value) for name, value in pairs]
+        return {"cwd": str(workspace), "config_options": options}
+
+    async def main():
+        async with agent_for(Editor(), daemon.env, "--agent", "tutor") as agent:
+            with pytest.raises(acp.RequestError, match="twice"):
+                await agent.new_session(**chosen(("mode", "ask"), ("mode", "full")))
+            remembered = ("colour", "red"), ("model", "gone/x"), ("thinking", "deep"), ("mode", "workspace")
+            new = await agent.new_session(**chosen(*remembered))
+            expected = {"mode": "workspace", "model": "openai/scripted", "thinking": "default"}
+            assert current(new.config_options) == expected
+            await agent.prompt(session_id=new.session_id, prompt=words("go"))
+            unused = await agent.new_session(cwd=str(workspace))
+            await agent.set_session_title(session_id=unused.session_id, title="For later")
+
+    put(workspace / ".agents/agents/tutor.md", "---\ndescription: Teaches\n---\nTeach.")
+    asyncio.run(main())
+    assert model.requests[0].json["messages"][0]["content"].startswith("Teach.")
+    listed = daemon.call("GET", f"/v1/sessions?workspace={workspace}")["sessions"]
+    assert {row["title"] for row in listed} == {"go", "For later"}
