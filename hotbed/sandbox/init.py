@@ -119,9 +119,8 @@ class Init:
                     raise OSError(f"{inner} belongs to someone else")
 
     def serve(self, requests: socket.socket) -> None:
-        woken, wake = os.pipe2(
-            os.O_NONBLOCK | os.O_CLOEXEC
-        )  # never closed, since signals come until the exit
+        # Never closed, since signals come until the exit.
+        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         while True:

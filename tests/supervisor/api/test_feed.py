@@ -150,5 +150,26 @@ def test_the_client_follows_through_a_crash_that_the_feed_had_not_caught_up_with
         cli.kill()
 
 
+def test_positions_outlast_a_stop_and_a_reboot_but_not_a_power_cut(daemon):
+    def position():
+        with contextlib.closing(hotbed.Client(env=daemon.env).events()) as feed:
+            return feed.position
+
+    def start_in_another_boot():
+        with contextlib.closing(sqlite3.connect(daemon.home / "feed.db")) as store, store:
+            store.execute("UPDATE state SET open_in_boot = 'an earlier one' WHERE open_in_boot != ''")
+        daemon.start()
+
+    first, turn = position(), daemon.turn(daemon.session())
+    daemon.stop(signal.SIGTERM)
+    start_in_another_boot()
+    with resumed(daemon, "/v1/events", first) as feed:
+        assert feed.until("run_completed") == turn.events[-1]
+    last = position()
+    daemon.stop(signal.SIGKILL)
+    start_in_another_boot()
+    assert daemon.request("GET", f"/v1/events?after={last}")[0] == 410
+
+
 def ended(events):
     return {event.input_id for event in events if event.event_type == "run_completed"}
