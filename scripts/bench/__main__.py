@@ -14,6 +14,7 @@ from scripts.bench.cases import (
     acp_harness,
     agent_loop,
     baseline,
+    batches,
     billing,
     chat,
     checkpoints,
@@ -104,6 +105,10 @@ CASES: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "burst": load.burst,
     "soak": load.soak,
     "idle-cpu": load.idle_cpu,
+    "batch": batches.small_tasks,
+    "batch-long": batches.many_tasks,
+    "fleet": batches.three_workers,
+    "fleet-cost": batches.fleet_cost,
     "crashes": safety.crashes,
     "baseline": baseline.compare,
 }
