@@ -13,6 +13,7 @@ def main() -> None:
     control, listener, lifeline = map(int, sys.argv[2:])
     lifetime = Lifetime(lifeline, ends_descendants=True)
     os.environ["OTEL_SDK_DISABLED"] = "true"  # the MCP SDK's spans go nowhere, whatever is installed
+    os.environ["OTEL_PROPAGATORS"] = "none"
     try:
         from hotbed.processes.threads import new_event_loop
         from sidecar_mcp.sidecar import serve

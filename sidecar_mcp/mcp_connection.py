@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,6 @@ from mcp_types import (
     PARSE_ERROR,
     CallToolResult,
     Implementation,
-    InputRequiredResult,
     PromptListChangedNotification,
     ToolListChangedNotification,
 )
@@ -47,7 +46,7 @@ from sidecar_mcp.listings import list_prompts, list_resources
 from sidecar_mcp.remote import HttpExchange, current_exchange, http_transport
 from sidecar_mcp.requester import Requester
 from sidecar_mcp.results import prompt_result, resource_result, tool_result
-from sidecar_mcp.server_requests import answer_inputs, ask_for_visits, elicit, list_roots
+from sidecar_mcp.server_requests import ask_for_visits, elicit, list_roots
 from sidecar_mcp.stdio import ServerProcess
 
 _SLOW_PROBE_S = 5.0  # a server that ignores the probe costs the SDK's whole timeout
@@ -60,7 +59,6 @@ _NEVER_RAN = (SessionNotFoundError, httpx2.ConnectError, httpx2.ConnectTimeout)
 
 class McpConnection(SourceConnection):
     _process: ServerProcess | None = None
-    _meta: Mapping[str, Any]  # what the SDK adds to each request
 
     async def run(self) -> None:
         current_exchange.set(HttpExchange())
@@ -131,17 +129,7 @@ class McpConnection(SourceConnection):
         arguments = msgspec.json.decode(request.arguments)
         if self.source.address.folder.private:
             arguments = private_folder.anchored(arguments, self.source.workspace)
-        call = partial(self._client.call_tool, request.tool, arguments, progress_callback=on_progress)
-        if self._process is None:
-            return await call()
-        result = await self._process.calls.call(request.tool, arguments, self._meta, requester)
-        if result.get("resultType") != "input_required":
-            return CallToolResult.model_validate({"content": []} | result, by_name=False)
-        wanted = InputRequiredResult.model_validate(result, by_name=False)
-        return await call(
-            input_responses=await answer_inputs(self._client.session, wanted),
-            request_state=wanted.request_state,
-        )
+        return await self._client.call_tool(request.tool, arguments, progress_callback=on_progress)
 
     async def _loss(self, error: Exception) -> SourceError | None:
         """If the error means that the connection is of no more use, drops it and returns what to raise."""
@@ -241,7 +229,7 @@ class McpConnection(SourceConnection):
         result = await call_next(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
-        name, self._meta = self.source.rules.name, message.meta
+        name = self.source.rules.name
         specs = specs_of(result["tools"], lambda problem: self.context.log("mcp_tool_skipped", name, problem))
         self._listed += specs
         plain = b'{"type":"object"}'

@@ -4,16 +4,13 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from mcp.client.session import ClientRequestContext, ClientSession
+from mcp.client.session import ClientRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types import (
     URL_ELICITATION_REQUIRED,
     ElicitRequestParams,
     ElicitRequestURLParams,
     ElicitResult,
-    ErrorData,
-    InputRequiredResult,
-    InputResponses,
     ListRootsResult,
 )
 
@@ -38,17 +35,6 @@ async def elicit(
     else:
         answer = await requester.elicit(params.message, params.requested_schema)
     return ElicitResult(action=answer.action, content=answer.content)
-
-
-async def answer_inputs(session: ClientSession, wanted: InputRequiredResult) -> InputResponses | None:
-    """Raises MCPError."""
-    responses: InputResponses = {}
-    for key, request in (wanted.input_requests or {}).items():
-        context = ClientRequestContext(session=session, request_id=key, meta=None)
-        if isinstance(response := await session.dispatch_input_request(context, request), ErrorData):
-            raise MCPError.from_error_data(response)
-        responses[key] = response
-    return responses or None
 
 
 async def ask_for_visits(error: MCPError, requester: Requester) -> str:

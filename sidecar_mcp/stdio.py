@@ -26,7 +26,6 @@ from hotbed.settings.sources import Source
 from sidecar_mcp.confinement import starter_for
 from sidecar_mcp.connection import MESSAGE_LIMIT, SourceError
 from sidecar_mcp.context import SidecarContext
-from sidecar_mcp.stdio_calls import StdioCalls
 
 _EXIT_WAIT_S = 1.0  # after its stdin closes, and again after SIGTERM
 _FLUSH_S = 0.1
@@ -141,8 +140,6 @@ class ServerProcess:
             try:
                 writer, _ = await loop.connect_write_pipe(asyncio.Protocol, stdin)
                 pipes.callback(writer.abort)
-                self.calls = StdioCalls(writer)
-                pipes.callback(self.calls.close)
                 pipes.callback((await loop.connect_read_pipe(lambda: output, stdout))[0].close)
                 pipes.callback((await loop.connect_read_pipe(lambda: errors, stderr))[0].close)
                 output.ended.add_done_callback(lambda _: self._end())
@@ -193,12 +190,8 @@ class ServerProcess:
         self.died = self.died or not self._stopping
         self._on_end()
         # Calls in flight fail once the exit status is known, so that they can tell it.
-        self._child.exited.add_done_callback(lambda _: self._fail_requests())
-        self._child.exited.get_loop().call_later(_EXIT_WAIT_S, self._fail_requests)
-
-    def _fail_requests(self) -> None:
-        self._inbox.close()
-        self.calls.close()
+        self._child.exited.add_done_callback(lambda _: self._inbox.close())
+        self._child.exited.get_loop().call_later(_EXIT_WAIT_S, self._inbox.close)
 
     def _on_output(self, line: bytearray, whole: bool) -> None:
         if not whole:
@@ -222,10 +215,9 @@ class ServerProcess:
 
     def _deliver(self, message: object) -> None:
         """Raises ValueError."""
-        if not self.calls.take(message):
-            checked = jsonrpc_message_adapter.validate_python(message, by_name=False)
-            with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
-                self._inbox.send_nowait(SessionMessage(checked))
+        checked = jsonrpc_message_adapter.validate_python(message, by_name=False)
+        with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+            self._inbox.send_nowait(SessionMessage(checked))
 
     def _on_stderr(self, line: bytearray, whole: bool) -> None:
         text = line.decode(errors="replace").strip() if whole else "(a very long line)"
