@@ -214,6 +214,7 @@ class RequestResult(ChannelFrame):
     ended_jobs: list[JobInfo] = []
     caller_result: CallerResult | None = None
     sub_agent: SubAgent | None = None
+    windows: dict[str, int] = {}  # for FindWindows, by the models' labels
     at_cost_limit: bool = False
 
 
@@ -408,6 +409,10 @@ class TakeEndedJobs(RunnerRequest):
     """Those whose end the model has not been told of."""
 
 
+class FindWindows(RunnerRequest):
+    """The context windows that were still being looked up when the turn began."""
+
+
 class ClaimCompaction(RunnerRequest):
     base: int
     wait: bool
@@ -447,6 +452,7 @@ FromRunner = (
     | StartJob
     | UseJob
     | TakeEndedJobs
+    | FindWindows
     | ClaimCompaction
     | ReleaseCompaction
 )

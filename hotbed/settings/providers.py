@@ -119,12 +119,12 @@ def _suits_address(vendor: Vendor, env: Env) -> bool:
     return vendor.default_at in ("any_address", address)
 
 
-def model_from_keys(env: Env, providers: Mapping[str, Provider]) -> str:
-    for name, vendor in VENDORS.items():
-        has_key = _has_key(providers.get(name, vendor.provider), env)
-        if has_key and vendor.default_model and _suits_address(vendor, env):
-            return f"{name}/{vendor.default_model}"
-    return ""
+def model_from_key(name: str, env: Env, providers: Mapping[str, Provider]) -> str:
+    """That built-in provider's default model, if it has a key."""
+    vendor = VENDORS[name]
+    has_key = _has_key(providers.get(name, vendor.provider), env)
+    is_implied = has_key and vendor.default_model and _suits_address(vendor, env)
+    return f"{name}/{vendor.default_model}" if is_implied else ""
 
 
 def is_set_up(name: str, env: Env, providers: Mapping[str, Provider]) -> bool:

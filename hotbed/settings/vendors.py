@@ -97,7 +97,8 @@ _OPENAI = Vendor(
     catalogue_id="openai",
     header_env={"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"},
 )
-# With no model set, the first that has a key and a default model is used.
+# With no model set, the first that has a key or is running is used. Add new ones after Ollama, so that a key
+# which is exported for some other program never takes a local model's place.
 VENDORS = {
     "anthropic": Vendor(
         Provider("https://api.anthropic.com", "anthropic", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
@@ -134,6 +135,13 @@ VENDORS = {
         catalogue_names="/",
         dialect=Dialect(key_route="/key"),
         default_model="anthropic/claude-sonnet-5.5",
+    ),
+    OLLAMA: Vendor(
+        Provider(f"http://127.0.0.1:{addresses.OLLAMA_PORT}/v1", "openai", "OLLAMA_HOST"),
+        title="Ollama",
+        domain="ollama.com",
+        is_local=True,
+        parse_address=addresses.ollama_base,
     ),
     "gemini": Vendor(
         Provider(
@@ -206,13 +214,6 @@ VENDORS = {
         default_model="claude-sonnet-5-6",
         cloud="vertex",
         headers_env=CUSTOM_HEADERS,
-    ),
-    OLLAMA: Vendor(
-        Provider(f"http://127.0.0.1:{addresses.OLLAMA_PORT}/v1", "openai", "OLLAMA_HOST"),
-        title="Ollama",
-        domain="ollama.com",
-        is_local=True,
-        parse_address=addresses.ollama_base,
     ),
     "lmstudio": Vendor(
         Provider("http://127.0.0.1:1234/v1", "openai", "LMSTUDIO_BASE_URL", "LMSTUDIO_API_KEY"),

@@ -43,7 +43,7 @@ class Models(Struct, frozen=True):
 
 
 async def built_in_profile(
-    settings: TurnSettings, known: CallersProviders, *, wait_for_facts: bool
+    settings: TurnSettings, known: CallersProviders, *, wait_for_facts: bool = False
 ) -> tuple[Profile, Models]:
     """The profile has its models as the settings give them, before any server is asked."""
     providers.check_models(settings, known.config.providers)

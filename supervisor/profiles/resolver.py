@@ -154,6 +154,17 @@ class Profiles:
                 rates[label] = (await self._model_sources.facts(wanted.endpoint, wait=True))[0].rates
         return rates
 
+    async def late_windows(self, resolved: Resolved) -> dict[str, int]:
+        """Its models' windows, by their labels, if it was made before the catalogue or a list of models came."""
+        if (models := resolved.models).has_all_facts:
+            return {}
+        wanted = {}
+        for role, each in models.wanted.items():
+            facts, _ = await self._model_sources.facts(each.endpoint, wait=True)
+            wanted[role] = structs.replace(each, facts=facts)
+        served = structs.replace(models, wanted=wanted).served(self._servers)
+        return {each.endpoint.label: each.window.tokens for each in served.values()}
+
     async def usable_models(self, workspace: str, caller: ListModels) -> UsableModels:
         files = self._files(workspace)
         settings, env = self._settings_of(caller, files)
@@ -183,7 +194,7 @@ class Profiles:
         if settings.harness != harnesses.BUILT_IN:
             return Profile(settings)
         known = self._providers(files.config, env, settings)
-        profile, models = await built_in_profile(settings, known, wait_for_facts=False)
+        profile, models = await built_in_profile(settings, known)
         served = models.served(self._servers)
         return structs.replace(profile, **{role: each.endpoint for role, each in served.items()})
 
@@ -303,10 +314,7 @@ class Profiles:
             shared = structs.replace(settings, composio_cache=cached)
             mcp = self._sources(workspace, files, caller, env.variables, shared)
             profile, models = await built_in_profile(
-                settings,
-                self._providers(config, env.variables, settings),
-                # A guessed window does a first turn no harm, but could compact a long conversation.
-                wait_for_facts=session.row.turns > 0,
+                settings, self._providers(config, env.variables, settings)
             )
             warnings += mcp.warnings()
         else:

@@ -65,18 +65,20 @@ class CallersProviders:
         return providers.endpoint_for(label, {**env, **found}, tables, settings, token_file), request
 
     async def default_model(self) -> str:
-        """One that a key implies, else one of Ollama's, else one of a local server whose address is set."""
-        if label := providers.model_from_keys(self.env, self.config.providers):
-            return label
-        server, _ = await self.endpoint(f"{OLLAMA}/{_ANY}", TurnSettings())
-        self.has_asked_a_server = True
-        name, passed_over = await ollama.newest_with_tools(server)
-        if name:
-            return f"{OLLAMA}/{name}"
-        for provider in self._set_up():
-            is_local = provider != OLLAMA and provider in VENDORS and VENDORS[provider].is_local
-            if is_local and (names := await self._names_at(provider)):
-                return f"{provider}/{names[0]}"
+        """That of the first built-in provider that has a key, or is a local server with a model."""
+        passed_over: list[str] = []
+        for provider, vendor in VENDORS.items():
+            if provider == OLLAMA:
+                server, _ = await self.endpoint(f"{OLLAMA}/{_ANY}", TurnSettings())
+                self.has_asked_a_server = True
+                name, passed_over = await ollama.newest_with_tools(server)
+                if name:
+                    return f"{OLLAMA}/{name}"
+            elif vendor.is_local:
+                if provider in self._set_up() and (names := await self._names_at(provider)):
+                    return f"{provider}/{names[0]}"
+            elif label := providers.model_from_key(provider, self.env, self.config.providers):
+                return label
         message = providers.NO_MODEL
         if passed_over:
             message += f" Ollama is running, but none of its models can call tools ({_some(passed_over)})."
@@ -97,7 +99,8 @@ class CallersProviders:
             if found:
                 raise HotbedError("bad_setting", f"The model {name!r} could be any of: {_some(found)}.")
             passed_over += (f"{provider}/{each}" for each in names)
-        if not (passed_over or providers.model_from_keys(self.env, self.config.providers)):
+        has_key = any(providers.model_from_key(each, self.env, self.config.providers) for each in VENDORS)
+        if not (passed_over or has_key):
             raise HotbedError("no_model", f"No provider has the model {name!r}. {providers.NO_MODEL}")
         by_name = {label.partition("/")[2]: label for label in passed_over}
         nearest = [by_name[each] for each in difflib.get_close_matches(name[:100], by_name, cutoff=0.4)]
@@ -130,8 +133,11 @@ class CallersProviders:
         return UsableModels(label, models, [self._status(name, by_name.get(name)) for name in names])
 
     def _set_up(self) -> list[str]:
-        found = [name for name in self._known if providers.is_set_up(name, self.env, self.config.providers)]
-        return list(dict.fromkeys([*(name for name in self._chosen if name in self._known), *found, OLLAMA]))
+        tables = self.config.providers
+        found = [
+            name for name in self._known if name == OLLAMA or providers.is_set_up(name, self.env, tables)
+        ]
+        return list(dict.fromkeys([*(name for name in self._chosen if name in self._known), *found]))
 
     async def _label(self, default: str, only: str | None) -> str | None:
         with contextlib.suppress(HotbedError):

@@ -8,6 +8,7 @@ from hotbed.protocol.frames import (
     CheckRules,
     ClaimCompaction,
     FindSubAgent,
+    FindWindows,
     PrepareWrite,
     ReleaseCompaction,
     RequestApproval,
@@ -76,6 +77,8 @@ class RunnerRequests:
                 result.ruled = self._rules.verdict(row.session_id, row.workspace, request.subjects)
             case StartJob() | UseJob() | TakeEndedJobs():
                 return await self._jobs.answer(request)
+            case FindWindows():
+                result.windows = await self._profiles.late_windows(self._resolved)
             case ClaimCompaction():
                 result.refusal, result.compaction = await self._compaction.claim(request)
             case ReleaseCompaction():

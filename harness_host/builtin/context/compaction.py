@@ -15,7 +15,7 @@ from harness_host.tools.todo import todo_reminder
 from hotbed.errors import HotbedError
 from hotbed.protocol.context import Context
 from hotbed.protocol.events import CompactionEnded, CompactionStarted
-from hotbed.protocol.frames import ClaimCompaction, ReleaseCompaction
+from hotbed.protocol.frames import ClaimCompaction, FindWindows, ReleaseCompaction
 from hotbed.protocol.records import Compaction, Step, StepKey, Text, UserMessage
 from hotbed.protocol.tokens import bytes_in
 
@@ -51,9 +51,15 @@ class Compactor:
     def _over(self, share: float) -> bool:
         return self._conversation.tokens > share * self._conversation.window
 
+    async def _surely_over(self, share: float) -> bool:
+        """A turn does not wait for its window to be looked up, but nothing is compacted before that is done."""
+        if self._over(share) and self._conversation.late_windows is None:
+            self._conversation.late_windows = (await self._reporter.supervisor.ask(FindWindows())).windows
+        return self._over(share)
+
     async def make_room(self) -> None:
         """Before each request. While the context fits, this waits for nothing."""
-        if not self._over(FITS_UP_TO):
+        if not await self._surely_over(FITS_UP_TO):
             return
         # A window that was only guessed from the model's name is for the provider to enforce.
         window = self._conversation.settings.context_window
@@ -72,7 +78,7 @@ class Compactor:
     def _over_the_set_window(self) -> bool:
         conversation = self._conversation
         is_set = bool(conversation.settings.context_window)
-        return is_set and conversation.tokens > conversation.model.context_window
+        return is_set and conversation.tokens > conversation.full_window
 
     async def after_overflow(self, message: str) -> HotbedError | None:
         """Returns the error to give up with, if nothing could be compacted."""
@@ -84,7 +90,7 @@ class Compactor:
         return self._too_large(*problems) if self._conversation.context.boundary == before else None
 
     async def after_turn(self) -> None:
-        if self._stored and self._over(AFTER_TURN_FROM):
+        if self._stored and await self._surely_over(AFTER_TURN_FROM):
             with contextlib.suppress(CompactionFailed):  # the next turn tries again if it has to
                 await self._compact("after_turn", AFTER_TURN_FROM)
 
@@ -192,7 +198,7 @@ class Compactor:
     async def _build(self, cut: int, *, mid_turn: bool) -> Compaction:
         conversation, context = self._conversation, self._conversation.context
         steps = context.steps
-        prompt_limit = int(PROMPT_STAYS_WHOLE_UP_TO * bytes_in(conversation.model.context_window))
+        prompt_limit = int(PROMPT_STAYS_WHOLE_UP_TO * bytes_in(conversation.full_window))
         old = [pruned(step, prompt_limit) for step in steps[:cut]]
         saved = sum(map(size_of, steps[:cut])) - sum(map(size_of, old))
         summary, todos = context.summary, context.todos_before(cut)
@@ -225,7 +231,7 @@ class Compactor:
         for steps in attempts:
             request = [*steps, UserMessage("", 0, (Text(_SUMMARISE + wishes),))]
             with contextlib.closing(conversation.client_for(request)) as client:
-                if steps and client.estimated_tokens >= 0.95 * conversation.model.context_window:
+                if steps and client.estimated_tokens >= 0.95 * conversation.full_window:
                     continue
                 try:
                     summary = await complete(client, conversation.settings.max_retries)

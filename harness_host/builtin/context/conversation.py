@@ -59,6 +59,7 @@ class Conversation:
         self.context = context
         self.settings = settings
         self.accepted = 0  # tokens in the largest request that this model is known to have taken
+        self.late_windows: dict[str, int] | None = None  # by label, once the supervisor has been asked
         self._system, self._tools = system, tools
         self._output_schema: dict[str, Any] | None = None
         self._use(model)
@@ -69,9 +70,13 @@ class Conversation:
         return self.client.estimated_tokens + self._uncounted
 
     @property
+    def full_window(self) -> int:
+        return (self.late_windows or {}).get(self.model.label, self.model.context_window)
+
+    @property
     def window(self) -> int:
         """The model's context window, or less if the server has rejected requests that should have fitted."""
-        learned, assumed = self.context.window, self.model.context_window
+        learned, assumed = self.context.window, self.full_window
         if learned and (learned.model, learned.assumed) == (self.model.label, assumed):
             return min(assumed, max(learned.tokens, self.accepted))
         return assumed
@@ -79,7 +84,7 @@ class Conversation:
     def lower_window(self, tokens: int) -> None:
         """The next compaction stores it."""
         if tokens < self.window:
-            self.context.window = LearnedWindow(self.model.label, self.model.context_window, tokens)
+            self.context.window = LearnedWindow(self.model.label, self.full_window, tokens)
 
     def add(self, step: Step) -> None:
         if isinstance(step, Exchange):

@@ -20,7 +20,7 @@ MARKER = {"type": "ephemeral"}
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    with running_daemon(tmp_path_factory.mktemp("vendors")) as daemon:
+    with running_daemon(tmp_path_factory.mktemp("vendors"), HB_MODEL=None, OPENAI_API_KEY=None) as daemon:
         yield daemon
 
 
@@ -61,7 +61,7 @@ def test_a_provider_gets_its_key_at_its_own_path(shared, server, provider, varia
 def test_mistral_gets_only_its_own_fields_and_ids_and_its_thinking_back(shared, server):
     session = shared.session()
     shared.model.say(Reply(calls=[("bash", {"command": "true"})]), "Done.")
-    shared.turn(session)
+    turn(shared, "openai/m", {}, session)
     entry = {"id": "m-1", "aliases": ["m"], "max_context_length": 262_144}
     server.documents["/v1/models"] = {"data": [entry]}
     thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
@@ -111,6 +111,20 @@ def test_listings_give_windows_limits_capabilities_and_prices(shared, server):
         "POST", "/v1/settings", {"workspace": "/", "env": env | {"HB_MODEL": "maker"}}
     )
     assert status == 400 and "openrouter/maker/odd" in refusal["error"]["message"]
+
+
+def test_with_no_model_set_a_running_ollama_comes_before_the_providers_after_it(shared, server):
+    def default_with(*providers):
+        env = {"OLLAMA_HOST": server.url}
+        for name in providers:
+            env |= {f"{name}_API_KEY": KEY, f"{name}_BASE_URL": shared.model.url}
+        return shared.call("POST", "/v1/settings", {"workspace": "/", "env": env})["model"].partition("/")[0]
+
+    assert default_with("GROQ") == "groq"
+    server.documents["/api/tags"] = {"models": [{"name": "qwen3:8b"}]}
+    server.documents["/api/show"] = {"capabilities": ["completion", "tools"]}
+    assert default_with("GEMINI", "XAI", "GROQ", "MISTRAL") == "ollama"
+    assert default_with("GROQ", "DEEPSEEK") == "deepseek"
 
 
 def test_custom_headers_are_sent_and_kept_from_commands(shared):
@@ -191,7 +205,7 @@ def test_vertex_gets_a_token_that_is_renewed_while_no_turn_waits(shared, server,
     assert_the_sdk_sends_the_same(server, client, model, "authorization")
 
 
-def test_a_first_turn_waits_for_neither_the_catalogue_nor_a_distant_list(serve, server):
+def test_a_turn_waits_for_the_catalogue_and_a_distant_list_only_before_it_would_compact(serve, server):
     listing, may_list = "http://gateway.example/v1/models", threading.Event()
     listed = {"data": [{"id": "claude-sonnet-4-6", "context_length": 600_000}]}
     server.documents[listing] = lambda: may_list.wait(PATIENCE_S) and listed
@@ -200,7 +214,11 @@ def test_a_first_turn_waits_for_neither_the_catalogue_nor_a_distant_list(serve, 
     daemon = serve(**env)
     with contextlib.closing(daemon.begin(daemon.session())) as stream:
         stream.until("output_delta")
+    large = daemon.begin(daemon.session(), "word " * 150_000)
+    large.until("run_started")
     may_list.set()
+    large.finish()
+    assert large.payloads("run_completed")[0]["context"]["window"] == 600_000
 
     eventually(lambda: len(list((daemon.home / "models").rglob("*.json"))) == 2)
     daemon.close()
