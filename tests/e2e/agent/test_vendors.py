@@ -95,7 +95,7 @@ def test_listings_give_windows_limits_capabilities_and_prices(shared, server):
         "/v1beta/models": {"models": [gemini, {"name": "models/e", "supportedGenerationMethods": ["x"]}]},
     }
     env = {"OPENROUTER_BASE_URL": f"{server.url}/v1", "GEMINI_BASE_URL": server.url, "GEMINI_API_KEY": KEY}
-    listed = shared.call("POST", "/v1/models", {"env": env})["models"]
+    listed = shared.call("POST", "/v1/models", {"env": env | {"HB_MODEL": "gemini/g"}})["models"]
     found = {model.pop("model"): list(model.values()) for model in listed}
     assert {name: facts for name, facts in found.items() if name.startswith(("gemini", "openrouter"))} == {
         "openrouter/maker/odd": [None] * 5,
