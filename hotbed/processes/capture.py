@@ -39,9 +39,12 @@ class OutputCapture:
         return text
 
     def recent(self) -> tuple[int, str]:
-        """The number of lines that it leaves out, and the end of the output so far. Nothing is taken."""
+        """The number of lines that it leaves out, and the end of the output so far. Nothing is taken.
+
+        It ends where the next output will go, so that the start of a secret can be held back.
+        """
         kept = (self._head[-_RECENT_BYTES:] + self._tail[-_RECENT_BYTES:])[-_RECENT_BYTES:]
-        return self._kept_lines - kept.count(b"\n"), kept.decode(errors="replace") + self._terminal.screen
+        return self._kept_lines - kept.count(b"\n"), kept.decode(errors="replace") + self._terminal.written
 
     def close(self) -> None:
         if not self.closed:

@@ -45,6 +45,13 @@ class Terminal:
     def screen(self) -> str:
         return "\n".join(self._rows)
 
+    @property
+    def written(self) -> str:
+        """The screen, but only up to the cursor while that is within a row."""
+        if not self._column:
+            return self.screen
+        return "\n".join([*self._rows[: self._row], self._rows[self._row][: self._column]])
+
     def take(self) -> str:
         """What is on the screen, which is then empty."""
         text, self._rows = self.screen, [""]

@@ -26,7 +26,11 @@ def shown_in_history(user, kind):
 def test_output_and_arguments_show_as_they_grow_without_a_secret_and_without_a_flood(user, workspace):
     user.settings["permission_mode"] = "full"
     put(workspace / "key", KEY)
-    steps = ["printf 'one\\nkey '; head -c 9 key", "tail -c +10 key; printf '\\n10%%'", "printf '\\r99%%'"]
+    steps = [
+        "printf 'one\\nplease wait...\\rkey '; head -c 9 key",
+        "tail -c +10 key; printf '\\n10%%'",
+        "printf '\\r99%%'",
+    ]
     script = [f"{step}; {gate(number)}" for number, step in enumerate([*steps, "echo; seq 200000"])]
     writing = stalled(write("long.txt", "naïve\n" * 100))
     user.model.say(Reply(calls=[bash("; ".join(script))]), writing)
