@@ -41,7 +41,10 @@ class Checkout:
         """Only once, since the check that follows may leave files of its own."""
         if self.patch.exists():
             return
-        await asyncio.to_thread(self._remove_nested_git_folders)
+        try:
+            await asyncio.to_thread(self._remove_nested_git_folders)
+        except RecursionError:
+            raise HotbedError("git_failed", "The checkout's folders are nested too deeply.") from None
         await git(*self._places, "add", "--all")
         draft = self.patch.with_suffix(".draft")
         with draft.open("wb") as file:

@@ -5,9 +5,8 @@ Each turn has a fixed idempotency key. So a rerun sends them all again, and the 
 
 import asyncio
 import itertools
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import BinaryIO
 
@@ -49,8 +48,6 @@ class Conversation:
     log: BinaryIO
     on_rate_limit: Callable[[float], None]  # gets the seconds until the next try
     made_calls: bool = False
-    _usage: Counter[str] = field(default_factory=Counter)
-    _cost_usd: float | None = 0.0
 
     async def run(self) -> TaskResult:
         """Raises HotbedError if the daemon refuses a turn."""
@@ -58,7 +55,6 @@ class Conversation:
         for number in itertools.count(1):
             turn = await self.daemon.persist(partial(self._follow, number, self.log.tell()))
             self.made_calls |= turn.made_calls
-            self._count(turn.terminal)
             is_cut_short = turn.failure in (*_CRASHES, *_BUSY)
             if turn.terminal.timestamp < began:  # an earlier command's, which cancels its turns as it stops
                 if is_cut_short or turn.terminal.payload.get("status") == "cancelled":
@@ -93,20 +89,10 @@ class Conversation:
         answer = "" if turn.terminal.event_type == "run_failed" else (await turn.wait()).text
         return _Turn(turn.terminal, answer, made_calls)
 
-    def _count(self, terminal: Event) -> None:
-        if usage := dict(terminal.payload.get("usage") or {}):
-            cost = usage.pop("cost_usd", None)
-            self._cost_usd = None if cost is None or self._cost_usd is None else self._cost_usd + cost
-            self._usage.update(usage)
-
     def _result_of(self, turn: _Turn) -> TaskResult:
         payload = turn.terminal.payload
         result = TaskResult(self.task.id, payload.get("status", "failed"), answer=turn.answer)
-        result.output, result.usage, result.cost_usd = (
-            payload.get("output"),
-            dict(self._usage),
-            self._cost_usd,
-        )
+        result.output = payload.get("output")
         if turn.failure:
             result.error = TaskError(turn.failure, payload["message"])
         elif result.status == "limit":

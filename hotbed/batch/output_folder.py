@@ -37,7 +37,6 @@ class Recorded(NamedTuple):
 
     digest: str
     status: Status
-    cost_usd: float | None
 
 
 class OutputFolder:
@@ -149,7 +148,7 @@ class OutputFolder:
 
 
 def _brief(result: TaskResult) -> Recorded:
-    return Recorded(result.digest, result.status, result.cost_usd)
+    return Recorded(result.digest, result.status)
 
 
 def write_content(content: Path | bytes, file: BinaryIO) -> None:

@@ -45,7 +45,7 @@ def closing_table(out: OutputFolder, task_ids: Collection[str]) -> Iterator[str]
     cost_usd, unpriced = 0.0, 0
     for result in (each for each in out.results() if each.id in task_ids):
         counts[result.status] = counts.get(result.status, 0) + 1
-        cost_usd += result.cost_usd or 0
+        cost_usd += result.usage.get("known_cost_usd", 0)
         unpriced += result.cost_usd is None and bool(result.usage or result.status == "unknown")
         if len(rows) <= _MOST_ROWS and (len(task_ids) <= _MOST_ROWS or result.status != "success"):
             rows.append(_row(result))
@@ -55,12 +55,10 @@ def closing_table(out: OutputFolder, task_ids: Collection[str]) -> Iterator[str]
     if unfinished := len(task_ids) - sum(counts.values()):
         counts["unfinished"] = unfinished
     tally = ", ".join(f"{count} {status}" for status, count in counts.items())
-    cost = (
-        f"{_dollars(cost_usd)}, without {counted(unpriced, 'task')} of unknown cost"
-        if unpriced
-        else _dollars(cost_usd)
-    )
-    yield f"{counted(len(task_ids), 'task')}: {tally}. Cost: {'unknown' if unpriced and not cost_usd else cost}."
+    cost = _dollars(cost_usd)
+    if unpriced:
+        cost = f"at least {cost}, and not known for {counted(unpriced, 'task')}" if cost_usd else "unknown"
+    yield f"{counted(len(task_ids), 'task')}: {tally}. Cost: {cost}."
     yield f"Results: {out.results_file}"
 
 

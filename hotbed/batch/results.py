@@ -28,7 +28,7 @@ class TaskResult(Struct):
     output: Any = None  # the parsed answer, with an `output_schema`
     check: CheckResult | None = None
     cost_usd: float | None = None
-    usage: dict[str, int] = {}
+    usage: dict[str, Any] = {}  # its session's
     duration_ms: int = 0
     commit: str | None = None  # what the patch applies to
     patch: str | None = None  # a file's name, like `log`

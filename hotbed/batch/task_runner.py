@@ -77,6 +77,7 @@ class TaskRunner:
             except DaemonUnavailable:
                 raise
             except HotbedError as error:
+                await self.stop(session_id)
                 result.status = "unknown" if error.type == "checkout_lost" else "failed"
                 result.error = TaskError(error.type, error.message)
             except asyncio.CancelledError:
@@ -123,7 +124,6 @@ class TaskRunner:
             )
         )
         if not (was_whole or session.created) and (await self._daemon.persist(session.info))["turns"]:
-            await self.stop(session.id)
             raise HotbedError(
                 "checkout_lost", f"Its session {session.id} had begun, but its checkout is gone."
             )
@@ -135,7 +135,8 @@ class TaskRunner:
             result = await conversation.run()
         if conversation.made_calls:
             await self._daemon.persist(lambda: self._daemon.stop_jobs(session.id))
-        result.session_id = session.id
+        result.session_id, result.usage = session.id, (await self._daemon.persist(session.info))["usage"]
+        result.cost_usd = result.usage["cost_usd"]
         return result
 
     async def _check(

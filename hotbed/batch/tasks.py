@@ -38,7 +38,7 @@ class Task(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     output_schema: dict[str, Any] | None = None
     check: _Text | None = None
     check_timeout_ms: _Count = 1_800_000
-    max_cost_usd: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    max_cost_usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     max_steps: _Count | None = None
     model: _Text | None = None
     permission_mode: PermissionMode | None = None

@@ -33,6 +33,7 @@ class UserSettings:
         return replace(
             task,
             model=task.model or model,
+            max_cost_usd=self._settings.max_cost_usd if task.max_cost_usd is None else task.max_cost_usd,
             permission_mode=None if is_default else narrowed(limit, asked),
             network_allow=tuple(dict.fromkeys((*self._settings.network_allow, *task.network_allow))),
         )
@@ -40,7 +41,7 @@ class UserSettings:
     def chosen_by(self, task: Task) -> dict[str, object]:
         """As a turn's settings. The daemon adds the user's."""
         names = ("model", "permission_mode", "max_cost_usd", "max_steps", "network_allow")
-        return {name: value for name in names if (value := getattr(task, name))}
+        return {name: value for name in names if (value := getattr(task, name)) not in (None, ())}
 
     def for_check(self, task: Task) -> TurnSettings:
         """A test suite writes files, even where the agent was only to read."""

@@ -1,10 +1,12 @@
 """`hotbed batch`, with a real daemon, real git and the sandbox."""
 
+import json
 import signal
 
 import pytest
 
 from hotbed.batch.conversation import GO_ON
+from hotbed.scripted import Reply
 from tests.support.batches import (
     checkouts_of,
     first_requests,
@@ -83,6 +85,26 @@ def test_each_task_leaves_a_patch_and_a_result_and_a_rerun_repeats_nothing(daemo
     assert again.returncode == 0 and "no longer in" in again.stderr
     assert list(map(prompt_of, daemon.model.requests)) == ["Hello."]
     assert results_in(out)["edit"] == results["edit"]
+
+
+def test_a_budget_stops_its_task_and_a_rate_limit_lowers_the_concurrency(unstarted, workspace, model):
+    daemon = unstarted(HB_MAX_RETRIES="1")
+    daemon.home.mkdir(mode=0o700)
+    (daemon.home / "config.toml").write_text("[providers.openai]\nprices = {input = 100, output = 100}\n")
+    repository(workspace / "repo")
+    tasks = [{"id": f"t{number}", "repo": "repo", "prompt": f"Task {number}."} for number in range(3)]
+    tasks.append({"id": "poor", "repo": "repo", "prompt": "$ true", "max_cost_usd": 0.001})
+    model.script = run_the_prompt
+    refusal = Reply(status=429, headers={"retry-after-ms": "300"})
+    model.say(refusal, refusal)
+
+    daemon.cli("batch", write_tasks(workspace / "tasks.jsonl", *tasks), "--out", "out", "-j", "2")
+    results = results_in(workspace / "out")
+    assert (results["poor"]["status"], results["poor"]["error"]["type"]) == ("limit", "max_cost")
+    assert all(results[f"t{n}"]["status"] == "success" and results[f"t{n}"]["cost_usd"] > 0 for n in range(3))
+    events = {name: (workspace / "out" / f"{name}.log").read_text().splitlines() for name in results}
+    at = lambda name, index: json.loads(events[name][index])["timestamp"]  # noqa: E731
+    assert at("t2", 0) > max(at("t0", -1), at("t1", -1))
 
 
 def test_a_batch_outlasts_a_killed_command_a_cancel_and_a_killed_daemon(daemon, workspace):
