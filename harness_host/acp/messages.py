@@ -1,12 +1,13 @@
 """What Hotbed reads of ACP version 1. Other fields and other kinds of update are ignored."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import field
+from msgspec import Meta, field
 
 from harness_host.acp.json_rpc import Message
 
 VERSION = 1
+Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class Capabilities(Message):
@@ -43,9 +44,15 @@ class TokensUsed(Message):
     usage: Tokens
 
 
+class Cost(Message):
+    amount: Dollars
+    currency: str
+
+
 class ContextSize(Message):
     used: int
     size: int
+    cost: Cost | None = None  # of the whole session
 
 
 class PlanEntry(Message):

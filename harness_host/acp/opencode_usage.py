@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness_host.acp.messages import Tokens
+from harness_host.acp.messages import Dollars, Tokens
 from hotbed.settings.harnesses import AcpCommand
 from hotbed.settings.known_harnesses import expanded_path
 
@@ -19,7 +19,7 @@ _REPLIES = """
     WITH RECURSIVE family(id) AS (
         SELECT :session UNION SELECT session.id FROM session JOIN family ON session.parent_id = family.id
     )
-    SELECT json_extract(data, '$.tokens') AS tokens FROM message
+    SELECT json_extract(data, '$.tokens') AS tokens, ifnull(json_extract(data, '$.cost'), 0) FROM message
     WHERE session_id IN family AND time_created >= :since_ms AND tokens IS NOT NULL
 """
 
@@ -36,8 +36,8 @@ class _Counts(msgspec.Struct):
     reasoning: int = 0
 
 
-def opencode_usage(harness: AcpCommand, session_id: str, since_s: float) -> list[Tokens]:
-    """For each reply since that Unix time. Empty if they cannot be read: the agent can put anything there."""
+def opencode_usage(harness: AcpCommand, session_id: str, since_s: float) -> list[tuple[Tokens, float]]:
+    """Tokens and dollars of each reply since that Unix time. Empty if unreadable: the agent can put anything there."""
     path = Path(expanded_path(harness.known.state[0], harness.env), "opencode.db")
     if os.path.islink(path) or not os.path.isfile(path):
         return []
@@ -46,7 +46,10 @@ def opencode_usage(harness: AcpCommand, session_id: str, since_s: float) -> list
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", _LIMIT_S, uri=True)) as database:
             database.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_PER_CHECK)
             rows = database.execute(_REPLIES, {"session": session_id, "since_ms": int(since_s * 1000)})
-            return [_tokens(msgspec.json.decode(str(tokens), type=_Counts)) for (tokens,) in rows]
+            return [
+                (_tokens(msgspec.json.decode(str(tokens), type=_Counts)), msgspec.convert(cost, Dollars))
+                for tokens, cost in rows
+            ]
     except (sqlite3.Error, ValueError):
         return []
 

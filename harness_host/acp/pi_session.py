@@ -8,11 +8,15 @@ from collections.abc import Iterator
 import msgspec
 
 from harness_host.acp.json_rpc import Message
-from harness_host.acp.messages import Tokens
+from harness_host.acp.messages import Dollars, Tokens
 from hotbed.settings.harnesses import AcpCommand
 from hotbed.settings.known_harnesses import expanded_path
 
 _LONGEST_LINE = 64 << 20
+
+
+class _Cost(Message):
+    total: Dollars = 0
 
 
 class _Usage(Message):
@@ -20,6 +24,7 @@ class _Usage(Message):
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    cost: _Cost | None = None
 
 
 class _Message(Message):
@@ -41,11 +46,13 @@ class PiSession:
         self._pattern = f"{glob.escape(folder)}/sessions/*/*_{glob.escape(session_id)}.jsonl"
         self._start = os.path.getsize(path) if (path := self._path()) else 0
 
-    def outcome(self) -> tuple[list[Tokens], str | None]:
-        """The usage of each reply since then, and the error if the last one failed."""
+    def outcome(self) -> tuple[list[tuple[Tokens, float]], str | None]:
+        """The tokens and dollars of each reply since then, and the error if the last one failed."""
         replies = [message for message in self._messages() if message.role == "assistant"]
         failed = replies and replies[-1].stop_reason == "error"
-        used = [_tokens(reply.usage) for reply in replies if reply.usage]
+        used = [
+            (_tokens(reply.usage), (reply.usage.cost or _Cost()).total) for reply in replies if reply.usage
+        ]
         return used, replies[-1].error_message if failed else None
 
     def _path(self) -> str | None:

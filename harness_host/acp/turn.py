@@ -10,7 +10,7 @@ from typing import Any
 from harness_host.acp.agent_call import AgentCall
 from harness_host.acp.approvals import effects_of, option_for
 from harness_host.acp.handover import handover
-from harness_host.acp.messages import PermissionParams, Stopped
+from harness_host.acp.messages import PermissionParams, Stopped, Tokens
 from harness_host.acp.opencode_usage import opencode_usage
 from harness_host.acp.pi_session import PiSession
 from harness_host.acp.session import CANCELLED, AcpSession
@@ -23,7 +23,7 @@ from harness_host.tools.base import ToolError
 from hotbed.errors import HotbedError
 from hotbed.policy.effects import Effect, RunHarnessTool
 from hotbed.protocol.events import Rule, RunCompleted, RunStarted, TerminalPayload, ToolCall
-from hotbed.protocol.frames import PrepareWrite, RunHarness, Steer, Sync, TurnKind
+from hotbed.protocol.frames import CheckCost, PrepareWrite, RequestResult, RunHarness, Steer, Sync, TurnKind
 from hotbed.protocol.records import AgentSession, Text
 
 _CANCEL_WAIT_S = 0.8  # with the wait for its exit, still short of the supervisor's patience
@@ -52,7 +52,8 @@ class AcpTurn:
             stored=start.turn.kind is not TurnKind.SIDE_QUESTION,
         )
         self._cancelled = asyncio.get_running_loop().create_future()
-        self._turn_approved = False
+        self._turn_approved = self._at_cost_limit = self._is_uncharged = False
+        self._translator.on_total_cost = self._note_total_cost
         schema = start.turn.output_schema
         self._check = None if schema is None else OutputCheck(schema, self._reporter)
         self._approvals: dict[int | str, asyncio.Task[None]] = {}
@@ -71,6 +72,7 @@ class AcpTurn:
         self._session.opening.cancel()
         translator = self._translator
         translator.finish()
+        self._count_prompt(None)
         if self._program.noise and isinstance(terminal, RunCompleted):
             self._reporter.warn(
                 f"The harness printed text that is not ACP, which was skipped: {self._program.noise!r}"
@@ -88,7 +90,11 @@ class AcpTurn:
             while prepared and (stopped := await self._prompt()):
                 if self._is_final(ending := self._ending(stopped)):
                     return ending
-            return RunCompleted("cancelled", {})
+            return (
+                RunCompleted("limit", {}, "max_cost")
+                if self._at_cost_limit
+                else RunCompleted("cancelled", {})
+            )
         except Exception as error:
             return explain_failure(error, self._config.profile, self._supervisor)
 
@@ -125,6 +131,9 @@ class AcpTurn:
         self._translator.confined = self._program.sandbox is not None and sys.platform == "linux"
         self._announce()  # only now, so that the first-event watchdog covers the agent's start
         self._prompt_blocks = self._blocks()
+        earlier = session.load.context.agent_session
+        if session.resumed and earlier:
+            self._translator.spending.total_usd = earlier.cost_usd
         if not session.resumed:
             self._translator.record(
                 AgentSession(self._reporter.input_id, 0, self._config.session_id, session.id)
@@ -157,11 +166,18 @@ class AcpTurn:
         session = self._session
         harness = self._config.profile.harness
         assert harness
+        if (
+            self._config.profile.settings.max_cost_usd is not None
+            and (await self._check_cost()).at_cost_limit
+        ):
+            self._at_cost_limit = True
+            return None
         silent = self._program.sandbox and self._context.policy.approves_changes and not harness.harness.asks
         if silent and not self._turn_approved and not await self._unless_cancelled(self._ask_for_turn()):
             return None
         self._pi = PiSession(harness, session.id) if harness.kind == "pi" else None
-        self._prompted_at = time()
+        self._prompted_at, self._is_uncharged = time(), True
+        self._translator.spending.begin_prompt()
         self._reporter.on_sent()
         answer = asyncio.create_task(session.prompt(self._prompt_blocks, self))
         if await self._unless_cancelled(asyncio.shield(answer)):
@@ -169,6 +185,9 @@ class AcpTurn:
         self._program.send(method="session/cancel", params={"sessionId": session.id})
         self._withdraw_approvals()
         await asyncio.wait([answer], timeout=_CANCEL_WAIT_S)
+        stopped = answer.result() if answer.done() and not answer.exception() else None
+        if self._at_cost_limit and stopped and stopped.stop_reason == "end_turn":  # it was finishing anyway
+            return stopped
         answer.cancel()
         return None
 
@@ -186,18 +205,49 @@ class AcpTurn:
                 raise HotbedError("bad_request", f"The harness {self._program.name} does not take images.")
         return blocks
 
-    def _ending(self, stopped: Stopped) -> RunCompleted:
-        harness = self._config.profile.harness
-        if harness and harness.kind == "opencode" and not self._reporter.timed.usage:
-            for tokens in opencode_usage(harness, self._session.id, self._prompted_at):
-                self._translator.spend(tokens)
-        if stopped.usage and not self._reporter.timed.usage:
-            self._translator.spend(stopped.usage)
-        error = self._translator.error
+    def _count_prompt(self, stopped: Stopped | None) -> str | None:
+        """Charges the last prompt, unless that is done. Returns the error that the harness has kept to itself."""
+        harness, spending, error = (
+            self._config.profile.harness,
+            self._translator.spending,
+            self._translator.error,
+        )
+        if not self._is_uncharged:
+            return error
+        self._is_uncharged = False
+        replies: list[tuple[Tokens, float]] = []
         if self._pi:
-            used, error = self._pi.outcome()
-            for tokens in () if stopped.usage else used:
-                self._translator.spend(tokens)
+            replies, error = self._pi.outcome()
+        elif harness and harness.kind == "opencode":
+            replies = opencode_usage(harness, self._session.id, self._prompted_at)
+        for tokens, cost_usd in () if spending.has_tokens else replies:
+            spending.add_tokens(tokens, cost_usd)
+        if stopped and stopped.usage and not spending.has_tokens:
+            spending.add_tokens(stopped.usage)
+        spending.charge("whole" if stopped and stopped.stop_reason != "cancelled" else "cut_short")
+        return error
+
+    def _note_total_cost(self, total_usd: float) -> None:
+        harness, spending = self._config.profile.harness, self._translator.spending
+        if harness and harness.kind in ("opencode", "pi"):  # their own records also have their sub-agents
+            return
+        if spending.note_total(total_usd):
+            session_id, agent_id = self._config.session_id, self._session.id
+            self._translator.record(AgentSession(self._reporter.input_id, 0, session_id, agent_id, total_usd))
+            if self._config.profile.settings.max_cost_usd is not None:
+                spending.charge()
+                self._check_cost().add_done_callback(self._stop_if_at_limit)
+
+    def _check_cost(self) -> asyncio.Future[RequestResult]:
+        return self._supervisor.ask(CheckCost(self._config.profile.model_label))
+
+    def _stop_if_at_limit(self, checked: asyncio.Future[RequestResult]) -> None:
+        if not (checked.cancelled() or self._cancelled.done()) and checked.result().at_cost_limit:
+            self._at_cost_limit = True
+            self.cancel()
+
+    def _ending(self, stopped: Stopped) -> RunCompleted:
+        error = self._count_prompt(stopped)
         match stopped.stop_reason:
             case "end_turn" if error is not None:
                 raise HotbedError(

@@ -1,6 +1,7 @@
 """Turns an agent's updates into the events and log records of a built-in turn."""
 
 import contextlib
+from collections.abc import Callable
 from itertools import groupby
 from typing import Any, get_args
 
@@ -9,7 +10,8 @@ from msgspec import structs
 
 from harness_host.acp.agent_call import AgentCall
 from harness_host.acp.approvals import CHANGES, HARMLESS
-from harness_host.acp.messages import CallUpdate, Chunk, ContextSize, Notice, PlanEntry, Tokens, TokensUsed
+from harness_host.acp.messages import CallUpdate, Chunk, ContextSize, Notice, PlanEntry, TokensUsed
+from harness_host.acp.spending import AgentSpending
 from harness_host.model.draft import MAX_CHARACTERS
 from harness_host.reporter import Reporter
 from harness_host.tools.base import ToolContext
@@ -27,7 +29,6 @@ from hotbed.protocol.events import (
     TodoStatus,
     ToolOutput,
 )
-from hotbed.protocol.frames import Spent
 from hotbed.protocol.records import (
     AssistantMessage,
     Call,
@@ -36,7 +37,6 @@ from hotbed.protocol.records import (
     Text,
     Thinking,
     ToolResult,
-    Usage,
     UserMessage,
     text_of,
 )
@@ -51,7 +51,8 @@ _ENDED = ("completed", "failed")
 
 class UpdateTranslator:
     def __init__(self, reporter: Reporter, profile: Profile, context: ToolContext, *, stored: bool) -> None:
-        self.usage = Usage()
+        self.spending = AgentSpending(reporter, profile.model_label)
+        self.on_total_cost: Callable[[float], None] = lambda _: None
         self.steps = 0
         self.context: ContextUse | None = None
         self.error: str | None = None  # codex's, which ends its prompt as if nothing were wrong
@@ -91,7 +92,7 @@ class UpdateTranslator:
             elif call.recent and not (call.live or call.ended):
                 self._show_output(call)
         elif kind == "token_usage":
-            self.spend(msgspec.convert(update, TokensUsed).usage)
+            self.spending.add_tokens(msgspec.convert(update, TokensUsed).usage)
         else:
             with contextlib.suppress(msgspec.ValidationError):  # the turn can do without these
                 self._take_status(kind, update)
@@ -118,16 +119,6 @@ class UpdateTranslator:
         self._made.append(Call(started.call_id, started.tool_name, arguments))
         self._reporter.emit(started)
         self.record(Intent(self._reporter.input_id, call.step, self._made[-1]))
-
-    def spend(self, tokens: Tokens) -> None:
-        read, written = tokens.cached_read_tokens or 0, tokens.cached_write_tokens or 0
-        given, made = tokens.input_tokens or 0, tokens.output_tokens or 0
-        if tokens.total_tokens > given + made:  # as in the draft, which counts each part on its own
-            given, made = given + read + written, made + (tokens.thought_tokens or 0)
-        usage = Usage(given, made, read, written)
-        self.usage += usage
-        self._reporter.supervisor.send(Spent(0, self._profile.model_label, usage, end="whole"))
-        self._reporter.timed.usage = self._reporter.timed.usage or self.usage
 
     def record(self, record: StepRecord) -> None:
         if self._stored:
@@ -157,8 +148,11 @@ class UpdateTranslator:
     def _take_status(self, kind: str, update: dict[str, Any]) -> None:
         if kind == "plan":
             self._show_plan(update.get("entries"))
-        elif kind == "usage_update" and (size := msgspec.convert(update, ContextSize)).size > 0:
-            self.context = ContextUse(size.used, size.size)
+        elif kind == "usage_update":
+            size = msgspec.convert(update, ContextSize)
+            self.context = ContextUse(size.used, size.size) if size.size > 0 else self.context
+            if size.cost and size.cost.currency == "USD":
+                self.on_total_cost(size.cost.amount)
         elif kind == "notice" and (notice := msgspec.convert(update, Notice)).severity != "info":
             text = ": ".join(filter(None, (notice.title, notice.description)))
             self._reporter.warn(self._profile.redact(text)[:_ERROR_CHARACTERS])

@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 
 from hotbed.acp.asking import accepts_plan, ask_about
 from hotbed.acp.updates import EditorView, usage_update
+from hotbed.client.session import AsyncSession
 from hotbed.client.turn import AsyncTurn
 from hotbed.errors import HotbedError
 from hotbed.ui import items
@@ -13,10 +14,10 @@ from hotbed.ui.reducer import EventReducer
 
 
 class RunningPrompt:
-    def __init__(self, view: EditorView) -> None:
+    def __init__(self, view: EditorView, session: AsyncSession) -> None:
         self.ended = asyncio.Event()
         self.proposed_plan = False
-        self._view = view
+        self._view, self._session = view, session
         self._turn: AsyncTurn | None = None
         self._approvals: dict[str, asyncio.Task[None]] = {}
         self._plan_request: asyncio.Task[bool] | None = None
@@ -72,7 +73,16 @@ class RunningPrompt:
                     case items.TurnEnded():
                         self._ending = item
                         if item.context:
-                            await self._view.send(usage_update(item.context.tokens, item.context.window))
+                            cost = await self._session_cost()
+                            await self._view.send(
+                                usage_update(item.context.tokens, item.context.window, cost)
+                            )
+
+    async def _session_cost(self) -> float | None:
+        with contextlib.suppress(HotbedError, OSError):  # the turn has ended well all the same
+            cost: float | None = (await self._session.info()).get("cost_usd")
+            return cost
+        return None
 
     async def _ask(self, turn: AsyncTurn, approval: items.ApprovalOpened) -> None:
         decision = await ask_about(self._view, approval)

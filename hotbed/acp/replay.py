@@ -21,4 +21,4 @@ async def replay(session: AsyncSession, view: EditorView, window: int | None) ->
             shown.clear()
     await view.show([*shown, *history.finish()])
     if tokens and window:
-        await view.send(usage_update(tokens, window))
+        await view.send(usage_update(tokens, window, (await session.info()).get("cost_usd")))

@@ -96,7 +96,7 @@ class EditorSession:
 
     async def prompt(self, text: str, images: list[bytes]) -> str:
         """Returns the stop reason."""
-        self._prompts.append(running := RunningPrompt(self._view))
+        self._prompts.append(running := RunningPrompt(self._view, self.session))
         try:
             if self._choosing.locked():  # an editor need not wait for the reply to a change of mode
                 async with self._choosing:

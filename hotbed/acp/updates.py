@@ -118,8 +118,10 @@ class EditorView:
         return ""
 
 
-def usage_update(tokens: int, window: int) -> Update:
-    return {"sessionUpdate": "usage_update", "used": tokens, "size": window}
+def usage_update(tokens: int, window: int, cost_usd: float | None) -> Update:
+    """The cost is the session's total. The protocol has no way to give a part of it."""
+    cost = {} if cost_usd is None else {"cost": {"amount": cost_usd, "currency": "USD"}}
+    return {"sessionUpdate": "usage_update", "used": tokens, "size": window, **cost}
 
 
 def remark(text: str) -> Update:

@@ -47,11 +47,12 @@ _COMMANDS = {
     "restore": "backup",
     "doctor": "doctor",
     "service": "service",
+    "usage": "usage",
     "ttft": "ttft",
 }
 # The others act on this machine's files or daemon, or send its environment.
 _WITH_URL = {"run", "chat", "inbox", "events", "ps", "sessions", "diff", "undo", "redo", "rewind", "worktree"}
-_WITH_URL |= {"rules", "token", "status", "reload", "completion", "serve", "models", "agents"}
+_WITH_URL |= {"rules", "usage", "token", "status", "reload", "completion", "serve", "models", "agents"}
 _USAGE_ERRORS = ("bad_setting", "bad_request")
 
 

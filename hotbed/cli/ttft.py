@@ -24,7 +24,10 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 @click.command()
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @click.option(
-    "--by", default="arm", metavar="KEY", help="Compare by a key of the line, or by a switch of HB_AB."
+    "--by",
+    default="arm",
+    metavar="KEY",
+    help="Compare by a key such as model or build, or a setting of HB_AB.",
 )
 @click.option("--baseline", metavar="VALUE", help="The arm to hold the others against. Default: the first.")
 @click.option("--since", metavar="AGE", help="Only the daemon's records of the last 30m, 2h, 7d, ...")

@@ -280,6 +280,22 @@ class Client:
     ) -> list[Document]:
         return finish(self._client.sessions(workspace=workspace, limit=limit, agent=agent, metadata=metadata))
 
+    def usage(
+        self,
+        by: str = "day",
+        *,
+        since: str | None = None,
+        until: str | None = None,
+        workspace: Folder | None = None,
+        session_id: str | None = None,
+        limit: int = 1000,
+    ) -> Document:
+        return finish(
+            self._client.usage(
+                by, since=since, until=until, workspace=workspace, session_id=session_id, limit=limit
+            )
+        )
+
     def search(self, words: str, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
         return finish(self._client.search(words, workspace=workspace, limit=limit))
 

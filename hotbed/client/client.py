@@ -112,6 +112,21 @@ class AsyncClient:
         filters = query(workspace=folder, limit=limit, **session_filters(agent, metadata or {}))
         return list((await self.call("GET", "/v1/sessions" + filters))["sessions"])
 
+    async def usage(
+        self,
+        by: str = "day",
+        *,
+        since: str | None = None,
+        until: str | None = None,
+        workspace: Folder | None = None,
+        session_id: str | None = None,
+        limit: int = 1000,
+    ) -> Document:
+        """Tokens and dollars by `day`, `model`, `session`, `folder` or `agent`."""
+        folder = None if workspace is None else await self.workspace(workspace)
+        filters = query(by=by, since=since, until=until, workspace=folder, session_id=session_id, limit=limit)
+        return await self.call("GET", "/v1/usage" + filters)
+
     async def search(self, words: str, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
         """The sessions in which all those words were said, each with a `snippet`."""
         folder = None if workspace is None else await self.workspace(workspace)

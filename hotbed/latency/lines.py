@@ -13,6 +13,7 @@ STAGES = (*OURS, "unattributed", "overhead", "model_ttft", "total_ttft")
 _IN_MS = {name: f"{name}_ms" for name in (*OURS[1:5], "model_ttft", "total_ttft")}
 _LONGEST_US = 10**13
 _FIELD = re.compile(r'\b(\w++)=("(?:[^"\\]|\\.)*+"|[^\s"]*+)')
+_DOLLARS = re.compile(r"[0-9]{1,12}(\.[0-9]{1,20})?")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _MESSAGE_KEYS = ("MESSAGE", "message", "msg", "log", "line", "event", "textPayload")
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
@@ -33,6 +34,11 @@ class Sample(Struct, gc=False):
     @property
     def failed(self) -> bool:
         return self.fields.get("exit", "0") not in ("0", "3", "130")
+
+    @property
+    def cost_usd(self) -> float | None:
+        text = self.fields.get("cost_usd", "")
+        return float(text) if _DOLLARS.fullmatch(text) else None
 
     def count(self, key: str) -> int | None:
         text = self.fields.get(key, "")

@@ -18,7 +18,7 @@ _HEAD = (
 def render(report: LatencyReport, tally: Tally) -> str:
     style = (files("hotbed.latency") / "page.css").read_text("utf-8")
     narrow = [tables.stage_table(report), *tables.difference_tables(report)]
-    wide = [*tables.arm_tables(report), *tables.cause_tables(report)]
+    wide = [*tables.arm_tables(report), *tables.cost_tables(report), *tables.cause_tables(report)]
     parts = [
         f"{_HEAD}<style>{style}</style><main><h1>Time to first token</h1>",
         f'<p class="quiet">{escape(" ".join([tables.headline(report), *report.notes]))}</p>',

@@ -21,11 +21,20 @@ class Spread(Struct):
     max: float
 
 
+class Costs(Struct):
+    """The mean is over the `turns_with_cost`. `cache_hit` is the cached share of the turns' first requests."""
+
+    turns_with_cost: int
+    mean_cost_usd: float | None
+    cache_hit: float | None
+
+
 class Arm(Struct):
     turns: int
     failed: int
     warm_up_turns: int
     stages: dict[str, Spread]  # without the warm-up turns
+    costs: Costs
 
 
 class Outlier(Struct):
@@ -49,6 +58,7 @@ class LatencyReport(Struct):
     skipped: int
     skipped_by_reason: dict[str, int]
     stages: dict[str, Spread]
+    costs: Costs
     by: str
     arms: dict[str, Arm]
     turns_in_no_arm: int
@@ -72,9 +82,16 @@ def build(tally: Tally, baseline: str | None) -> LatencyReport:
         skipped=tally.skipped.total(),
         skipped_by_reason=dict(tally.skipped),
         stages=_spreads(groups, with_warm_ups=True),
+        costs=_costs(groups),
         by=tally.by,
         arms={
-            name: Arm(group.turns, group.failed, group.warm_ups, _spreads([group], with_warm_ups=False))
+            name: Arm(
+                group.turns,
+                group.failed,
+                group.warm_ups,
+                _spreads([group], with_warm_ups=False),
+                _costs([group]),
+            )
             for name, group in arms.items()
         },
         turns_in_no_arm=tally.turns - sum(group.turns for group in arms.values()),
@@ -83,6 +100,15 @@ def build(tally: Tally, baseline: str | None) -> LatencyReport:
         outlier_counts=counts,
         outliers=outliers,
         notes=list(_notes(tally, list(arms), baseline)),
+    )
+
+
+def _costs(groups: list[Group]) -> Costs:
+    turns, given = sum(group.turns_with_cost for group in groups), sum(group.input_tokens for group in groups)
+    return Costs(
+        turns,
+        round(sum(group.cost_usd for group in groups) / turns, 8) if turns else None,
+        round(sum(group.cache_read for group in groups) / given, 4) if given else None,
     )
 
 

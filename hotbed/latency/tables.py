@@ -1,11 +1,11 @@
 """The report as headed tables of words and figures, which the terminal and the page both show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from hotbed.latency.causes import LABELS
 from hotbed.latency.comparison import RISK, Comparison
-from hotbed.latency.report import LatencyReport, Spread
+from hotbed.latency.report import Arm, LatencyReport, Spread
 
 _NAMES = {"overhead_ms": "our overhead", "model_ttft_ms": "the model", "total_ttft_ms": "total"}
 _SKIPPED = {"other": "of other logging", "malformed": "cut or garbled", "too_long": "too long"}
@@ -56,6 +56,30 @@ def arm_tables(report: LatencyReport) -> Iterator[Table]:
         ]
         head = [report.by, "turns", "failed", "overhead p50", "p95", "max", "model p50"]
         yield Table("Arms: ms, leaving out warm-up turns", head, rows, totals=())
+
+
+def cost_tables(report: LatencyReport) -> Iterator[Table]:
+    if report.costs.turns_with_cost or report.costs.cache_hit is not None:
+        groups: Mapping[str, Arm | LatencyReport] = report.arms or {"all turns": report}
+        rows = [
+            [
+                name,
+                *_figures(group.stages.get("total_ttft_ms"))[:2],
+                "n/a" if group.costs.cache_hit is None else f"{group.costs.cache_hit:.0%}",
+                "n/a" if group.costs.mean_cost_usd is None else f"${group.costs.mean_cost_usd:,.4f}",
+                f"{group.costs.turns_with_cost:,} of {group.turns:,}",
+            ]
+            for name, group in groups.items()
+        ]
+        head = [
+            report.by if report.arms else "",
+            "total p50",
+            "p95",
+            "cache hit",
+            "mean cost",
+            "turns with a cost",
+        ]
+        yield Table("First token in ms, prompt cache and cost", head, rows, totals=())
 
 
 def difference_tables(report: LatencyReport) -> Iterator[Table]:

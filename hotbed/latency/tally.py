@@ -23,6 +23,8 @@ _MARK_AS_BYTES = re.compile(", ?".join(map(str, MARK.encode())))
 class Group:
     def __init__(self) -> None:
         self.turns = self.failed = self.warm_ups = 0
+        self.turns_with_cost, self.cost_usd = 0, 0.0
+        self.input_tokens = self.cache_read = 0  # of the turns that tell both
         self.signs = Counter[str]()
         self.slowest: dict[str, list[Sample]] = {stage: [] for stage in JUDGED}
         self.steady = {stage: Distribution() for stage in STAGES}
@@ -34,6 +36,13 @@ class Group:
         self.turns += len(samples)
         self.warm_ups += len(warming)
         self.failed += sum(sample.failed for sample in samples)
+        for sample in samples:
+            if (cost := sample.cost_usd) is not None:
+                self.turns_with_cost += 1
+                self.cost_usd += cost
+            if (given := sample.count("input_tokens")) and (cached := sample.count("cache_read")) is not None:
+                self.input_tokens += given
+                self.cache_read += min(cached, given)
         self.signs.update(sign for sample in samples for sign in causes.signs(sample))
         for distributions, rows in ((self.steady, steady), (self.warming, warming)):
             for stage, distribution in distributions.items():
@@ -77,7 +86,7 @@ class Tally:
             self._absorb()
 
     def group_of(self, sample: Sample) -> str:
-        """`by` is a key of the line, or one switch of its arm."""
+        """`by` is a key of the line, or one setting of its arm."""
         fields = sample.fields
         arm = fields.get("arm", "")
         if arm == "none" and self.by in ("arm", "in_process"):

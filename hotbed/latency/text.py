@@ -5,18 +5,23 @@ from hotbed.latency.report import LatencyReport
 
 
 def render(report: LatencyReport) -> str:
-    shown = [tables.stage_table(report), *tables.arm_tables(report), *tables.difference_tables(report)]
+    shown = [
+        tables.stage_table(report),
+        *tables.arm_tables(report),
+        *tables.cost_tables(report),
+        *tables.difference_tables(report),
+    ]
     return "\n\n".join(
         [
             "\n".join([tables.headline(report), *report.notes]),
-            *(_aligned(table) for table in shown if table.rows),
+            *(aligned(table) for table in shown if table.rows),
             *(f"{tables.verdict(comparison)}\n{comparison.summary}" for comparison in report.comparisons),
-            *map(_aligned, tables.cause_tables(report)),
+            *map(aligned, tables.cause_tables(report)),
         ]
     )
 
 
-def _aligned(table: tables.Table) -> str:
+def aligned(table: tables.Table) -> str:
     has_parts = any(row[0] in table.totals for row in table.rows)
     rows = [table.head] + [
         ["  " + row[0], *row[1:]] if has_parts and row[0] not in table.totals else row for row in table.rows

@@ -178,6 +178,7 @@ class AgentSession(StepRecord, frozen=True, tag="agent_session"):
 
     owner: str  # the session that wrote this record, which a fork copies
     id: str
+    cost_usd: float = 0.0  # its running total, as it last reported that
 
 
 class Withdrawal(StepRecord, frozen=True, tag="withdrawal"):

@@ -8,6 +8,7 @@ PermissionMode = Literal["read-only", "ask", "workspace", "full"]
 MODES: tuple[PermissionMode, ...] = get_args(PermissionMode)  # narrowest first
 ApprovalMode = Literal["connected", "wait"]
 ThinkingLevel = Literal["default", "off", "minimal", "low", "medium", "high", "xhigh", "max"]
+CacheLifetime = Literal["default", "5m", "1h", "12h", "24h"]
 TOKEN_VARIABLE = "HB_TOKEN"  # a secret, so it is no setting and no config file holds it
 _LARGEST = 2**53
 _Tries = Annotated[int, Meta(ge=0, le=_LARGEST)]
@@ -47,6 +48,7 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     fast_model: Annotated[str, _about("For titles, page summaries and sub-agents")] = ""
     fallback_model: Annotated[str, _about("Takes over the turn when the model is overloaded")] = ""
     thinking: Annotated[ThinkingLevel, _about("How hard the model reasons")] = "default"
+    cache_ttl: Annotated[CacheLifetime, _about("How long the provider caches a prompt")] = "default"
     context_window: Annotated[int, _count("Tokens; 0 goes by the server, else the model")] = 0
     max_output_tokens: Annotated[int, _count("Tokens in one reply; 0 goes by the model")] = 0
     max_retries: Annotated[_Tries | None, _about(_ABOUT_RETRIES)] = None
@@ -113,7 +115,7 @@ class DaemonSettings(Struct, frozen=True):
     tls_cert: Annotated[str, _about("A PEM certificate chain. With it, `HB_LISTEN` speaks TLS")] = ""
     tls_key: Annotated[str, _about("Its private key, unless that is in the same file")] = ""
     allowed_hosts: Annotated[tuple[str, ...], _about("Further names that TCP clients may use for it")] = ()
-    ab: Annotated[str, _about("Switches to draw for each turn, as in `HB_HARNESS_IN_PROCESS=0,1`")] = ""
+    ab: Annotated[str, _about("Settings to draw at random, as in `HB_THINKING=low,high`")] = ""
     session_ttl_ms: Annotated[
         int, _count("A session is removed this long after its last turn; 0 disables")
     ] = 0

@@ -1,10 +1,18 @@
-"""`HB_AB`: the switches under test, and the arms that their values make."""
+"""`HB_AB`: the settings under test, and the arms that their values make.
 
+A switch is drawn for each turn. Any other setting is drawn for each session, since it may shape the conversation or
+the provider's cache, and a turn would then pay for the one before it.
+"""
+
+import hashlib
 import itertools
+import math
 import re
 import sys
-from collections.abc import Collection
-from typing import NoReturn
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple, NoReturn
+from urllib.parse import quote
 
 from msgspec import structs
 
@@ -14,62 +22,119 @@ from hotbed.settings.declared import DaemonSettings, TurnSettings
 
 NO_ARM = "none"
 ARM_LIMIT = 8
-_SWITCHES = [name for name, field in parsing.TURN.items() if isinstance(field.default, bool)]
-_BETWEEN_SWITCHES = re.compile(r"[ ;]|,(?=\w+=)")
-_Level = tuple[str, str, bool]  # its label, its switch and that switch's value
+_KEPT_BY_SESSIONS = ("plan", "ask_user")
+_SWITCHES = {name for name, field in parsing.TURN.items() if isinstance(field.default, bool)}
+_BETWEEN_SETTINGS = re.compile(r"[ ;]|,(?=\w+=)")
+
+
+class Level(NamedTuple):
+    """One value of one setting."""
+
+    label: str
+    name: str
+    value: object
+
+
+Levels = tuple[Level, ...]
+
+
+def values_of(levels: Iterable[Level]) -> parsing.Values:
+    return {level.name: level.value for level in levels}
+
+
+def _label(levels: Iterable[Level]) -> str:
+    return "+".join(sorted(level.label for level in levels))
 
 
 class Experiment:
-    """Several switches are crossed, so that each combination is an arm. Without any, there are no arms."""
+    """Several settings are crossed, so that each combination is an arm. Without any, there are no arms."""
 
     def __init__(self, daemon: DaemonSettings) -> None:
         self._text = daemon.ab
         tight = re.sub(r" ?([=,]) ?", r"\1", " ".join(daemon.ab.split()))
-        factors = [self._levels(clause) for clause in _BETWEEN_SWITCHES.split(tight) if clause]
-        self._switches = {levels[0][1] for levels in factors}
-        if len(self._switches) < len(factors):
-            self._refuse("names a switch twice")
-        if 2 ** len(factors) > ARM_LIMIT:
-            self._refuse(f"makes {2 ** len(factors)} arms, and the limit is {ARM_LIMIT}")
-        self._arms = {
-            "+".join(label for label, _, _ in levels): {name: value for _, name, value in levels}
-            for levels in itertools.product(*sorted(factors))
-            if levels
-        }
+        self._factors = [self._levels(clause) for clause in _BETWEEN_SETTINGS.split(tight) if clause]
+        self._factors.sort(key=lambda levels: levels[0].name)
+        self._names = {levels[0].name for levels in self._factors}
+        if len(self._names) < len(self._factors):
+            self._refuse("names a setting twice")
+        if (count := math.prod(map(len, self._factors))) > ARM_LIMIT:
+            self._refuse(f"makes {count} arms, and the limit is {ARM_LIMIT}")
+        by_turn = _SWITCHES.difference(_KEPT_BY_SESSIONS)
+        self._by_turn = [levels for levels in self._factors if levels[0].name in by_turn]
+        self._by_session = [levels for levels in self._factors if levels[0].name not in by_turn]
         self._standby_max = daemon.standby_max
 
-    def arms(self, settings: TurnSettings, chosen: Collection[str] = ()) -> dict[str, TurnSettings]:
-        """By label. A caller that has `chosen` one of the switches itself is in no arm."""
-        if not self._switches.isdisjoint(chosen):
+    def draw_for(self, session_id: str) -> Levels:
+        """From its id alone, so that no restart changes it."""
+        drawn = []
+        for levels in self._by_session:
+            digest = hashlib.sha256(
+                f"{session_id} {sorted(level.label for level in levels)}".encode()
+            ).digest()
+            drawn.append(sorted(levels, key=lambda level: level.label)[int.from_bytes(digest) % len(levels)])
+        return tuple(drawn)
+
+    def is_overruled(self, chosen: Collection[str]) -> bool:
+        """A caller that has `chosen` one of the settings itself is in no arm."""
+        return not self._names.isdisjoint(chosen)
+
+    def arms(
+        self, settings: TurnSettings, chosen: Collection[str] = (), drawn: Levels = ()
+    ) -> dict[str, TurnSettings]:
+        """Those that a turn draws among, by label. `settings` has what was `drawn` for its session already."""
+        if self.is_overruled(chosen):
             return {NO_ARM: settings}
-        return {label: structs.replace(settings, **values) for label, values in self._arms.items()}
+        return {
+            _label((*drawn, *levels)): structs.replace(settings, **values_of(levels))
+            for levels in itertools.product(*self._by_turn)
+            if drawn or levels
+        }
 
     def labels(self) -> list[str]:
         """Every arm that a turn may be counted in. The empty one is for a turn that drew none."""
-        return ["", *self._arms, NO_ARM] if self._arms else [""]
+        return ["", *map(_label, itertools.product(*self._factors)), NO_ARM] if self._factors else [""]
+
+    def variants(self, usual: TurnSettings) -> list[TurnSettings]:
+        """The settings of every arm."""
+        return [structs.replace(usual, **values_of(levels)) for levels in itertools.product(*self._factors)]
 
     def draws(self, switch: str, chosen: Collection[str]) -> bool:
-        return switch in self._switches and self._switches.isdisjoint(chosen)
+        return switch in self._names and not self.is_overruled(chosen)
 
     def require_fair(self, usual: TurnSettings) -> None:
         primed = sum(settings.standby for settings in self.arms(usual).values())
         if 0 < self._standby_max < primed:
             self._refuse(f"needs {primed} standbys for a session, and HB_STANDBY_MAX is {self._standby_max}")
-        if "fork_server" in self._switches and sys.platform != "linux":
+        if "fork_server" in self._names and sys.platform != "linux":
             self._refuse("names HB_FORK_SERVER, which is always off on this system")
 
-    def _levels(self, clause: str) -> list[_Level]:
+    def _levels(self, clause: str) -> list[Level]:
         key, _, listed = clause.partition("=")
         raws = listed.split(",")
-        if len(raws) != 2 or not all(raws):
-            self._refuse("must give each switch two values, as in HB_HARNESS_IN_PROCESS=0,1")
-        (name, first), (_, second) = (parsing.from_keys({key: raw}, "HB_AB").popitem() for raw in raws)
-        if name not in _SWITCHES:
-            switches = ", ".join(map(parsing.variable, _SWITCHES))
-            self._refuse(f"{parsing.variable(name)} is not a per-turn switch. These are: {switches}")
-        # The same value twice is an A/A run, which shows what noise alone looks like.
-        marks = "ab" if first == second else ("", "")
-        return [(f"{name}:{v:d}{mark}", name, v) for v, mark in zip((first, second), marks, strict=True)]
+        if len(raws) < 2 or not all(raws):
+            self._refuse("must give each setting two values or more, as in HB_HARNESS_IN_PROCESS=0,1")
+        parsed = [parsing.from_keys({key: raw}, "HB_AB").popitem() for raw in raws[: ARM_LIMIT + 1]]
+        if (name := parsed[0][0]) not in parsing.TURN:
+            self._refuse(f"{parsing.variable(name)} is not a per-turn setting")
+        shown = [_shown(value) for _, value in parsed]
+        levels, seen = [], Counter[str]()
+        for text, (_, value) in zip(shown, parsed, strict=True):
+            # The same value twice is an A/A run, which shows what noise alone looks like.
+            mark = chr(ord("a") + seen[text]) if shown.count(text) > 1 else ""
+            seen[text] += 1
+            levels.append(Level(f"{name}:{text}{mark}", name, value))
+        return levels
 
     def _refuse(self, problem: str) -> NoReturn:
         raise HotbedError("bad_setting", f"HB_AB is {self._text!r}, but {problem}.")
+
+
+def _shown(value: object) -> str:
+    text = (
+        ":".join(value)
+        if isinstance(value, tuple)
+        else f"{value:d}"
+        if isinstance(value, int)
+        else str(value)
+    )
+    return quote(text, safe="/:@")

@@ -153,10 +153,10 @@ def base_url_of(provider: Provider, env: Env) -> str:
     return next(hosted, url) if url.startswith("https:") else url
 
 
-def check_models(settings: TurnSettings, providers: Mapping[str, Provider]) -> None:
+def check_models(settings: TurnSettings, providers: Mapping[str, Provider], source: str = "") -> None:
     for name in ("model", "fast_model", "fallback_model"):
         if "/" in (label := getattr(settings, name)):  # a short name takes the caller's keys to check
-            provider_of(label, providers, variable(name))
+            provider_of(label, providers, source or variable(name))
 
 
 def provider_of(
@@ -208,7 +208,7 @@ def endpoint_for(
         ca_dir=network.ca_dir,
         continuation=at_vendor if provider.continuation is None else provider.continuation,
         eager_tool_input=at_vendor if provider.eager_tool_input is None else provider.eager_tool_input,
-        cache_ttl=provider.cache_ttl,
+        cache_ttl=provider.cache_ttl_for(settings.cache_ttl),
         extra_body=msgspec.json.encode(provider.extra_body).decode() if provider.extra_body else "",
         dialect=(vendor_at(host) or vendor).dialect,
         token_file=token_file,

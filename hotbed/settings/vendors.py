@@ -54,6 +54,11 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
     cache_ttl: CacheTtl = ""
     extra_body: dict[str, Any] = {}
 
+    def cache_ttl_for(self, wanted: str) -> CacheTtl:
+        """Its own, unless its API offers the one that is wanted. Five minutes need no asking."""
+        offered = (ttl for ttl in _CACHE_TTLS[self.api] if ttl == wanted)
+        return "" if wanted == "5m" else next(offered, self.cache_ttl)
+
     def __post_init__(self) -> None:
         if self.cache_ttl and self.cache_ttl not in (offered := _CACHE_TTLS[self.api]):
             raise ValueError(f"cache_ttl can be {' or '.join(offered) or 'nothing'} with the API {self.api}")

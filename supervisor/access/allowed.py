@@ -60,7 +60,15 @@ _FIELDS: Mapping[type[Struct], set[str]] = {
 }
 # The policy denies whatever `network_allow` names beyond the ceiling's hosts.
 _SETTINGS = {
-    *("model", "fast_model", "fallback_model", "thinking", "context_window", "max_output_tokens"),
+    *(
+        "model",
+        "fast_model",
+        "fallback_model",
+        "thinking",
+        "cache_ttl",
+        "context_window",
+        "max_output_tokens",
+    ),
     *("max_retries", "max_steps", "max_turn_tokens", "max_turn_ms", "max_cost_usd"),
     *("permission_mode", "plan", "ask_user", "approvals", "network_allow"),
 }

@@ -25,6 +25,7 @@ from supervisor.api.settings_routes import SettingsRoutes
 from supervisor.api.token_routes import TokenRoutes
 from supervisor.api.tool_routes import ToolRoutes
 from supervisor.api.turn_routes import TurnRoutes
+from supervisor.api.usage_routes import UsageRoutes
 from supervisor.api.worktree_routes import WorktreeRoutes
 from supervisor.doctor.examination import Doctor
 from supervisor.state import DaemonState
@@ -70,6 +71,7 @@ def build_app(
         *TokenRoutes(daemon).table(),
         *McpRoutes(daemon).table(),
         *ModelRoutes(daemon).table(),
+        *UsageRoutes(daemon).table(),
         *DaemonRoutes(daemon, status, doctor, stop, restart, reload).table(),
         get("/openapi.json", show_schema, "This document", scope="any"),
     ]

@@ -65,5 +65,8 @@ def startup_settings(home: Home) -> tuple[DaemonSettings, TurnSettings]:
     usual = TurnSettings(**parsing.only(parsing.TURN, values))
     providers.check_models(usual, config.providers)
     settings = DaemonSettings(**parsing.only(parsing.DAEMON, values))
-    Experiment(settings).require_fair(usual)
+    experiment = Experiment(settings)
+    experiment.require_fair(usual)
+    for variant in experiment.variants(usual):
+        providers.check_models(variant, config.providers, "HB_AB")
     return settings, usual

@@ -22,7 +22,7 @@ from hotbed.settings.agents import AgentDefinition
 from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.config import Config
 from hotbed.settings.declared import DaemonSettings, PermissionMode, TurnSettings, narrowed
-from hotbed.settings.experiment import Experiment
+from hotbed.settings.experiment import Experiment, Levels, values_of
 from hotbed.settings.home import Home
 from hotbed.settings.prices import Rates
 from hotbed.settings.profile import Profile
@@ -67,6 +67,7 @@ class _NewSession(NamedTuple):
     permission_mode: PermissionMode | None
     harness: str
     trusted_digests: set[str]
+    drawn: Levels
 
 
 class Profiles:
@@ -260,7 +261,8 @@ class Profiles:
         """One new session is mostly like the one before, and then gets the same."""
         row = session.row
         digests = self._trusted_digests(row.workspace)
-        new = _NewSession(row.workspace, row.model, row.permission_mode, row.harness, digests)
+        drawn = self._experiment.draw_for(session.id)
+        new = _NewSession(row.workspace, row.model, row.permission_mode, row.harness, digests, drawn)
         if self._latest_new:
             latest, resolved = self._latest_new
             if latest == new and resolved.holds_for(caller, self._revision, row):
@@ -282,7 +284,10 @@ class Profiles:
         configured = session.row.agent_json, session.row.caller_tools_json
         caller_tools = session.row.caller_tools
         agent = AgentLookup(workspace, self._home, files, caller.ceiling).agent(session.row.agent)
-        values, about_agent = agent.under(config.values | parsing.from_environment(env.variables))
+        chosen = requested | parsing.from_environment(given)
+        drawn = () if self._experiment.is_overruled(chosen) else self._experiment.draw_for(session.id)
+        usual = config.values | parsing.from_environment(env.variables) | values_of(drawn)
+        values, about_agent = agent.under(usual)
         cost_limit = values.get("max_cost_usd")
         values |= asked
         if caller.ceiling and cost_limit is not None:  # such a caller can only lower it
@@ -304,7 +309,10 @@ class Profiles:
         if caller.ceiling:  # last, so that it holds whoever has set what
             require_usable(caller.ceiling, workspace)
             settings = held_to(caller.ceiling, settings)
-        chosen = requested | parsing.from_environment(given)
+        # The session, its agent or a ceiling may have decided on what was drawn.
+        chosen |= {
+            name: None for _, name, value in drawn if name in asked or getattr(settings, name) != value
+        }
 
         secrets = env.secrets | concealable(declared_secrets(settings.harness, config))
         logs.conceal(secrets)
@@ -316,7 +324,7 @@ class Profiles:
             profile, models = await built_in_profile(
                 settings, self._providers(config, env.variables, settings)
             )
-            warnings += mcp.warnings()
+            warnings += mcp.warnings() + _cache_ttl_not_offered(profile)
         else:
             if any(configured):
                 require_built_in(settings.harness)
@@ -356,7 +364,7 @@ class Profiles:
             tuple(mcp.sources),
             kept=kept,
             configured=configured,
-        ).with_arms(self._experiment.arms(profile.settings, chosen))
+        ).with_arms(self._experiment.arms(profile.settings, chosen, drawn))
 
     def _files(self, workspace: str) -> Files:
         return read_files(self._home, workspace, self._trusted_digests(workspace))
@@ -380,6 +388,13 @@ class Profiles:
             for name, value in parsing.only(parsing.DAEMON, values).items()
             if value != getattr(self._settings, name)
         ]
+
+
+def _cache_ttl_not_offered(profile: Profile) -> list[str]:
+    wanted, model = profile.settings.cache_ttl, profile.model
+    if model is None or wanted in ("default", "5m", model.cache_ttl):
+        return []
+    return [f"HB_CACHE_TTL is {wanted}, which the API of {model.label} does not offer. It is left out."]
 
 
 def _not_widened(limit: PermissionMode, wanted: PermissionMode) -> str:

@@ -2,10 +2,12 @@
 
 from time import monotonic_ns
 from typing import Literal
+from urllib.parse import quote
 
 import orjson
 from msgspec import Struct
 
+from hotbed.processes.programs import build_id
 from hotbed.protocol.events import RunCompleted, RunFailed, TerminalPayload, TokenCounts
 from hotbed.protocol.frames import PrefillEnded, Stages, Timed
 from supervisor.telemetry.steps import Steps
@@ -148,6 +150,12 @@ def ttft_line(turn: FinishedTurn) -> str:
         "scripted": timing.scripted and "true",
     }
     fields |= {key: value for key, value in extras.items() if value}
+    cost = turn.usage.get("cost_usd")
+    fields |= {
+        "model": quote(turn.model[:200], safe="/:@+", errors="replace") or None,
+        "build": build_id(),
+        "cost_usd": None if cost is None else f"{cost:.8f}".rstrip("0").rstrip("."),
+    }
     return "[ttft] " + " ".join(f"{key}={'n/a' if value is None else value}" for key, value in fields.items())
 
 

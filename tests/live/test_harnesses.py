@@ -115,6 +115,18 @@ def test_it_works_unasked_reports_output_and_usage_and_resumes(agent):
     assert agent.turn(session).payloads("run_started")[0]["resumed"]
 
 
+def test_each_turn_of_a_session_is_charged_only_its_own_cost(agent):
+    """Only Claude Code has a price for the model that it is pointed at here."""
+    session, costs = agent.daemon.session(), []
+    for tokens in (10_000, 10_000, 30_000):
+        agent.replies = [Reply("Done.", input_tokens=tokens)]
+        costs.append(agent.daemon.turn(session).events[-1]["payload"]["usage"]["cost_usd"])
+    if agent.name == "claude":
+        assert [cost / costs[1] for cost in costs] == pytest.approx([1, 1, 3], rel=0.2)
+    else:
+        assert costs == [None] * 3
+
+
 def test_a_failing_command_is_shown_as_it_runs_and_every_reply_is_counted(agent):
     tool, argument, _ = AGENTS[agent.name]
     streams = agent.name != "claude"  # its adapter gives a command's output only at the end

@@ -33,16 +33,12 @@ class Status:
     tokens: int | None = None
     window: int = 0
     jobs: int = 0
-    cost_usd: float | None = None
+    cost: str = ""
 
 
 class _Part(NamedTuple):
     text: str
     style: str = "dim"
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.{2 if amount >= 0.1 or not amount else 4}f}"
 
 
 def footer(status: Status, columns: int) -> StyleAndTextTuples:
@@ -95,8 +91,7 @@ def _parts(status: Status, *, is_short: bool) -> list[_Part]:
         parts.append(_Part(f"{share:.0%}{words}", "ansired" if share >= _NEARLY_FULL else "dim"))
     if status.jobs:
         parts.append(_Part(counted(status.jobs, "job"), "ansigreen"))
-    if status.cost_usd is not None:
-        parts.append(_Part(dollars(status.cost_usd)))
+    parts.append(_Part(status.cost))
     return [part._replace(text=fitted(part.text, 200)) for part in parts if part.text]
 
 

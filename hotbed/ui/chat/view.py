@@ -12,8 +12,9 @@ from hotbed.ui.chat import calls
 from hotbed.ui.chat.approvals import request_block
 from hotbed.ui.chat.blocks import Block, Show, plain_text, under
 from hotbed.ui.chat.calls import CallState
-from hotbed.ui.chat.footer import Status, dollars
+from hotbed.ui.chat.footer import Status
 from hotbed.ui.chat.prompts import prompt_block
+from hotbed.ui.costs import shown_cost
 from hotbed.ui.reducer import EventReducer
 from hotbed.ui.terminal import one_line
 
@@ -34,8 +35,8 @@ def _closing_line(ending: items.TurnEnded) -> str:
     if (usage := ending.usage) and usage.get("input_tokens"):
         cached = f" ({usage['cache_read'] / usage['input_tokens']:.0%} cached)" if usage["cache_read"] else ""
         parts.append(f"{usage['input_tokens']:,} in{cached}, {usage['output_tokens']:,} out")
-        if isinstance(cost := usage.get("cost_usd"), float) and cost:
-            parts.append(dollars(cost))
+        if usage.get("known_cost_usd"):
+            parts.append(shown_cost(usage))
     return " · ".join(parts)
 
 

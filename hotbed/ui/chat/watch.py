@@ -12,9 +12,17 @@ from hotbed.errors import HotbedError
 from hotbed.ui import items
 from hotbed.ui.chat.footer import Status, branch_of, context_tokens
 from hotbed.ui.chat.turns import FollowedTurns
+from hotbed.ui.costs import shown_cost
 from hotbed.ui.history import HistoryReducer
 
-_WATCHED = ("input_stored", "run_completed", "run_failed", "session_changed", "auto_compaction_end")
+_WATCHED = (
+    "input_stored",
+    "run_completed",
+    "run_failed",
+    "session_changed",
+    "auto_compaction_end",
+    "session_titled",
+)
 _POLL_S = 3.0  # while a turn or a job runs
 _LAST_STEP_RECORDS, _TURN_RECORDS = 12, 200
 _PROMPT_TRIES, _PROMPT_PAUSE_S = 10, 0.05  # a turn's first events can come before its prompt is in the log
@@ -90,7 +98,8 @@ class Watch:
         status = self._status
         jobs = await session.jobs(autostart=False)  # first, so that a daemon that was stopped stays so
         status.jobs = sum(job["running"] for job in jobs)
-        status.cost_usd = (await session.info()).get("cost_usd")
+        usage = (await session.info()).get("usage", {})
+        status.cost = shown_cost(usage) if usage.get("requests") else ""
         if self._may_be_rewound or self._turns.holds_session:
             self._may_be_rewound = False
             records = [record async for record in session.history(last=_LAST_STEP_RECORDS)]

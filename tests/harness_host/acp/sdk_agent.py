@@ -105,6 +105,12 @@ class Agent:
         await self.update(schema.UsageUpdate(used=130, size=1000))
         print("a complaint about", keys[0], file=sys.stderr)
 
+    async def do_spend(self, totals):
+        """Reports each running total of its session."""
+        for total in totals.split():
+            cost = schema.Cost(amount=float(total), currency="USD")
+            await self.update(schema.UsageUpdate(used=130, size=1000, cost=cost))
+
     async def do_ask(self, argument):
         kinds = ("allow_always", "allow_once", "reject_always", "reject_once")
         options = [schema.PermissionOption(option_id=kind, name=kind, kind=kind) for kind in kinds]

@@ -334,3 +334,12 @@ def test_another_harness_gives_typed_answers_and_takes_no_agent(daemon):
     assert "was refused" in typed.events[-1]["payload"]["output"]["heard"][-1]
     status, reply = daemon.request("PATCH", f"/v1/sessions/{session}", {"agent": {"tools": []}})
     assert status == 400 and "its own prompt and tools" in reply["error"]["message"]
+
+
+def test_its_running_total_is_charged_once_and_held_to_the_limit(daemon):
+    session = session_on(daemon, "resumes")
+    limited = UNPRIMED | {"max_cost_usd": 1}
+    prompts = ("spend 0.1 0.25", "spend 1.25", "spend 9")
+    ends = [turn(daemon, session, text, settings=limited).events[-1]["payload"] for text in prompts]
+    assert [end["usage"]["known_cost_usd"] for end in ends] == [0.25, 1.0, 0]
+    assert (ends[0]["usage"]["cost_usd"], ends[2]["reason"]) == (0.25, "max_cost")

@@ -140,7 +140,7 @@ def test_nothing_from_a_model_or_a_command_acts_as_an_escape_sequence():
 @pytest.mark.parametrize("columns", [59, 199])
 def test_the_footer_keeps_every_part_at_any_width(columns):
     status = Status("anthropic/claude-sonnet-5-6", mode="workspace", branch="修正/" + "long-" * 8)
-    status.tokens, status.window, status.jobs, status.cost_usd = 50_000, 200_000, 2, 1.5
+    status.tokens, status.window, status.jobs, status.cost = 50_000, 200_000, 2, "$1.50"
     line = "".join(part for _, part in footer(status, columns))
     assert cell_len(line) <= columns
     assert all(part in line for part in ("claude", "workspac", "修正", "25%", "2 jobs", "$1.50"))

@@ -294,7 +294,7 @@ def log_in(api, workspace):
 
 
 def operate(api, workspace):
-    for target in ("/healthz", "/openapi.json", "/v1/ttft"):
+    for target in ("/healthz", "/openapi.json", "/v1/ttft", "/v1/usage", "/v1/usage?by=session"):
         api.call("GET", target)
     api.call("POST", "/v1/doctor", workspace=str(workspace))
     assert api.call("POST", "/v1/models", workspace=str(workspace))["models"]

@@ -1,12 +1,14 @@
 """`HB_AB` on a real daemon."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
 
 from hotbed.errors import HotbedError
 from hotbed.latency.lines import parse
+from hotbed.scripted import Reply
 from hotbed.settings.declared import DaemonSettings, TurnSettings
 from hotbed.settings.experiment import Experiment
 from tests.support.daemon import eventually
@@ -42,7 +44,7 @@ def test_the_same_value_twice_makes_an_a_a_run():
         ("HB_STANDBY=0,", "two values"),
         ("HB_STANDBY=0,maybe", "'maybe'"),
         ("HB_STANBY=0,1", "Did you mean standby"),
-        ("HB_STANDBY_MAX=1,2", "HB_STANDBY_MAX is not a per-turn switch"),
+        ("HB_STANDBY_MAX=1,2", "HB_STANDBY_MAX is not a per-turn setting"),
         ("standby=0,1 HB_STANDBY=0,1", "twice"),
         ("standby=0,1 fork_server=0,1 session_cache=0,1 harness_in_process=0,1", "16 arms"),
         ("session_cache=0,1 harness_in_process=0,1", "HB_STANDBY_MAX is 3"),
@@ -55,7 +57,7 @@ def test_nonsense_is_refused_by_name(text, words):
 
 
 def test_a_daemon_does_not_start_with_such_a_value(unstarted):
-    result = unstarted(HB_AB="HB_MODEL=a,b").cli("serve")
+    result = unstarted(HB_AB="HB_MODEL=openai/a,nobody/b").cli("serve")
     assert result.returncode == 2 and "HB_AB" in result.stderr
 
 
@@ -85,6 +87,39 @@ def test_each_arm_has_its_standbys_and_a_callers_choice_is_in_no_arm(serve):
     found = json.loads(daemon.cli("ttft", "--by", "in_process", "--json").stdout)
     assert (found["turns"], found["turns_in_no_arm"]) == (drawn.total() + 3, 2)
     assert list(found["arms"]) == ["false", "true"]
+
+
+def test_a_model_and_a_cache_lifetime_are_drawn_by_session_and_compared_by_cost(unstarted, model, tmp_path):
+    daemon = unstarted(
+        HB_AB="HB_MODEL=openai/dear,openai/cheap HB_CACHE_TTL=5m,24h", HB_STANDBY=0, HB_MODEL=None
+    )
+    daemon.home.mkdir(exist_ok=True)
+    prices = {"dear": 2000, "cheap": 100}
+    (daemon.home / "config.toml").write_text(
+        "".join(
+            f"providers.openai.models.{n}.prices = {{input = {p}, output = 0}}\n" for n, p in prices.items()
+        )
+    )
+    daemon.start()
+    model.script = lambda _: Reply("ok", input_tokens=100, cache_read=25)
+    experiment = Experiment(DaemonSettings(ab=daemon.env["HB_AB"]))  # in another process, as after a restart
+    by_arm = {experiment.draw_for(f"s{number}"): f"s{number}" for number in range(40)}
+    assert len(by_arm) == 4
+    for (ttl, drawn), name in by_arm.items():
+        session = daemon.session(session_id=name)
+        for _ in range(2):
+            fields = parse(daemon.ttft(daemon.turn(session).input_id)).fields
+            assert (fields["arm"], fields["model"]) == (f"{ttl.label}+{drawn.label}", drawn.value)
+            assert f"openai/{model.requests[-1].json['model']}" == drawn.value
+            assert (b'"24h"' in model.requests[-1].body) == (ttl.value == "24h")
+    own = daemon.turn(daemon.session(model="openai/unpriced"))
+    assert parse(daemon.ttft(own.input_id)).fields["arm"] == "none"
+    assert fields["build"] == daemon.call("GET", "/healthz")["build"]
+
+    shown = daemon.cli("ttft", "--by", "model", "--html", str(tmp_path / "page.html")).stdout
+    assert re.search(r"openai/dear .* 25% +\$0.2000 +4 of 4", shown), shown
+    assert re.search(r"openai/unpriced .* 25% +n/a +0 of 1", shown), shown
+    assert "$0.0100" in (tmp_path / "page.html").read_text()
 
 
 def test_a_turns_session_cache_switch_decides_how_its_history_is_read(daemon):
