@@ -34,7 +34,7 @@ _LEFT_OUT = (
     *("catalogues", "refusals", "models", "cloud-tokens", "package-caches", "harness-caches", "mcp/folders"),
     *("*.db-wal", "*.db-shm", "*.draft", MANIFEST),
 )
-_CREDENTIALS = ("keys.env", "token", "mcp/oauth")
+_CREDENTIALS = ("keys.env", "token", "webhooks.json", "mcp/oauth")
 _CONFIG = (
     "config.toml",
     "mcp.json",
@@ -76,6 +76,7 @@ def back_up(home: Home, target: Path, *, credentials: bool) -> Manifest:
             _copy(entry, draft, entry.name, left_out)
         copy = Home(str(draft), str(draft))
         _mark_unfinished(copy)
+        _forget_what_is_owed(copy)
         names = [name for name in os.listdir(draft) if name in _CONFIG or config / name in configured]
         sessions = len(_query(copy.database, "SELECT session_id FROM sessions"))
         manifest = Manifest(_VERSION, created_at, sessions, credentials, sorted(names))
@@ -202,6 +203,15 @@ def _mark_unfinished(copy: Home) -> None:
         if not any(marks.glob(f"{input_id}.*")):
             with durable.replacing(marks / f"{input_id}.{BACKUP_MARK}"):
                 pass
+
+
+def _forget_what_is_owed(copy: Home) -> None:
+    """By the time of a restore, the schedules have had their runs, and the webhooks their messages."""
+    if _query(copy.database, "SELECT name FROM sqlite_master WHERE name = 'schedules'"):
+        with _opened(Path(copy.database)) as connection:
+            connection.executescript(
+                "UPDATE schedules SET from_backup = 1; DELETE FROM webhook_notices; DELETE FROM webhook_deliveries"
+            )
 
 
 def _query(database: str, query: str) -> list[tuple[str]]:

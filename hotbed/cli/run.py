@@ -97,7 +97,7 @@ def run(
     if detach or interactive:  # so that closing the terminal denies nothing
         settings["approvals"] = "wait"
     driver = TurnDriver(as_json=as_json, with_answer=not output_schema)
-    schema = _load_schema(output_schema) if output_schema else None
+    schema = load_schema(output_schema) if output_schema else None
     text, images = compose(words, paths)
     opening = (
         Client().resume if latest or session_id is not None else partial(Client().session, worktree=worktree)
@@ -267,7 +267,7 @@ class _LazyPrinter:
         return self._printer
 
 
-def _load_schema(path: str) -> Document:
+def load_schema(path: str) -> Document:
     from hotbed.content.text import load_foreign_json
 
     with open(path, "rb") as file:

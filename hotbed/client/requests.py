@@ -23,6 +23,14 @@ def token_path(name: str) -> str:
     return f"/v1/tokens/{_quoted(name)}"
 
 
+def schedule_path(name: str, *rest: str) -> str:
+    return "/".join(["/v1/schedules", _quoted(name), *rest])
+
+
+def webhook_path(name: str, *rest: str) -> str:
+    return "/".join(["/v1/webhooks", _quoted(name), *rest])
+
+
 def query(**values: object) -> str:
     return "?" + "&".join(
         f"{_quoted(name)}={_quoted(value)}" for name, value in values.items() if value is not None

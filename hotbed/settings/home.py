@@ -23,6 +23,7 @@ class Home:
         self.worktrees = os.path.join(state, "worktrees")
         self.batches = os.path.join(state, "batches")
         self.jobs = os.path.join(state, "jobs")
+        self.webhooks = os.path.join(state, "webhooks.json")
         self.memory = os.path.join(state, "memory")
         self.processes = os.path.join(state, "processes")
         self.sidecar_socket = os.path.join(state, "sidecar.sock")

@@ -47,10 +47,10 @@ class Tokens:
         return IssuedToken(info.name, info.scopes, info.ceiling, info.created_at, token)
 
     async def revoke(self, name: str) -> TokenInfo:
-        """Its open requests end too. Raises HotbedError."""
+        """Its open requests end, and its schedules go. Raises HotbedError."""
         if (info := next((info for info in self.all() if info.name == name), None)) is None:
             raise HotbedError("token_not_found", f"There is no token {name!r}. See `hotbed token list`.")
-        await self._database.write(delete_token(name))
+        await self._database.write(*delete_token(name))
         for end in [end for end, user in self._requests.items() if user == name]:
             end()
         return info

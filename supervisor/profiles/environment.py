@@ -46,8 +46,18 @@ class Environments:
 
     def use_keys(self, keys: Mapping[str, str]) -> None:
         self._keys = keys
-        self._key_secrets |= concealable(value for name, value in keys.items() if is_secret_name(name))
+        self.conceal(concealable(value for name, value in keys.items() if is_secret_name(name)))
+
+    def conceal(self, secrets: set[str]) -> None:
+        self._key_secrets |= secrets
         logs.conceal(self._key_secrets)
+
+    def over_own(self, given: Mapping[str, str], config: Config) -> dict[str, str]:
+        """Without the keys file, which a tool must not get."""
+        return providers.layered(self._own, given, config.providers, rotating=True)
+
+    def own_variables(self) -> dict[str, str]:
+        return {**self._keys, **self._own}
 
     def for_children(self, home: Home) -> dict[str, str]:
         """For Hotbed's own children, which get a turn's key with the turn."""
@@ -61,7 +71,7 @@ class Environments:
         whole = "PATH" in given and not after_restart  # a shell's environment, and not a few extra variables
         env = given
         if self._shares_own or not whole:
-            env = providers.layered(self._own, env, config.providers, rotating=True)
+            env = self.over_own(given, config)
         if self._keys:
             env = over_keys(self._keys, env, config.providers)
         secrets = secrets_in(self._own, config) | secrets_in(env, config) | self._key_secrets

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -90,8 +90,20 @@ def save_token(name: str, digest: str, info: bytes) -> Statement:
     return "INSERT OR IGNORE INTO tokens (name, digest, info) VALUES (?, ?, ?)", (name, digest, info)
 
 
-def delete_token(name: str) -> Statement:
-    return "DELETE FROM tokens WHERE name = ?", (name,)
+def delete_token(name: str) -> list[Statement]:
+    return [
+        ("DELETE FROM tokens WHERE name = ?", (name,)),
+        ("DELETE FROM schedules WHERE token = ?", (name,)),
+    ]
+
+
+def save_notice(row: TurnRow, event: bytes) -> Statement:
+    """For webhooks. That of a turn's end comes from a trigger."""
+    query = (
+        "INSERT INTO webhook_notices (session_id, input_id, aside, event, workspace, title, metadata_json) "
+        "SELECT session_id, ?, ?, ?, workspace, title, metadata_json FROM sessions WHERE session_id = ?"
+    )
+    return query, (row.input_id, row.aside, event, row.session_id)
 
 
 def save_trust(workspace: str, project_folder: str, digest: str) -> Statement:
@@ -162,6 +174,17 @@ class Database:
             return tallies_by_model(self._reader, session_id, input_id, self._unsaved_charges.copy())
         except sqlite3.OperationalError:  # it has had no room to migrate
             return {"unknown": Tally(unknown=1)}
+
+    def read(self, query: str, *values: object) -> list[Any]:
+        return self._reader.execute(query, values).fetchall()
+
+    def watch(self, on_written: Callable[[], None] | None) -> None:
+        """For webhooks, whose notices any write may add."""
+        self._commits.on_written = on_written
+
+    @property
+    def is_watched(self) -> bool:
+        return self._commits.on_written is not None
 
     async def require_writable(self) -> None:
         """Setting the version, even to what it is, always reaches the disk. Raises sqlite3.Error."""

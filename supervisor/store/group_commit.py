@@ -12,6 +12,7 @@ class GroupCommit(Generic[T]):
 
     def __init__(self, write: Callable[[list[T]], None]) -> None:
         self._write = write
+        self.on_written: Callable[[], None] | None = None
         self._batch: list[T] = []
         self._next: asyncio.Future[None] | None = None
         self._writing = False
@@ -41,6 +42,8 @@ class GroupCommit(Generic[T]):
         self._writing = False
         if error is None:
             written.set_result(None)
+            if self.on_written:
+                self.on_written()
         else:
             written.set_exception(error)
             written.exception()  # or asyncio would log it when nobody waits

@@ -113,6 +113,29 @@ MIGRATIONS = (
         WHERE json_extract(ending, '$.usage.input_tokens') > 0 AND json_type(ending, '$.usage.cost_usd') IS NULL;
     INSERT OR IGNORE INTO charges SELECT * FROM older_charges;
     """,
+    # 12. Schedules, and what webhooks are owed.
+    """
+    CREATE TABLE IF NOT EXISTS schedules (
+        name TEXT PRIMARY KEY, token TEXT, progress BLOB, from_backup INT NOT NULL DEFAULT 0, definition BLOB
+    );
+    CREATE TABLE IF NOT EXISTS webhooks (name TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS webhook_notices (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, session_id TEXT, input_id TEXT, aside INT, event BLOB,
+        workspace TEXT, title TEXT, metadata_json TEXT
+    );
+    CREATE TABLE IF NOT EXISTS webhook_deliveries (
+        number INTEGER PRIMARY KEY, webhook TEXT, message_id TEXT, type TEXT, created_at REAL, retry_at REAL,
+        attempts INT, error TEXT, body BLOB, UNIQUE (webhook, message_id)
+    );
+    CREATE INDEX IF NOT EXISTS due_deliveries ON webhook_deliveries (webhook, retry_at);
+    CREATE TRIGGER IF NOT EXISTS turn_ended AFTER UPDATE OF state ON turns
+    WHEN new.state = 'done' AND old.state != 'done' AND new.terminal NOT NULL AND EXISTS (SELECT 1 FROM webhooks)
+    BEGIN
+        INSERT INTO webhook_notices (session_id, input_id, aside, event, workspace, title, metadata_json)
+        SELECT session_id, new.input_id, new.aside, new.terminal, workspace, title, metadata_json
+        FROM sessions WHERE session_id = new.session_id;
+    END;
+    """,
 )
 VERSION = len(MIGRATIONS)
 

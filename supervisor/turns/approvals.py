@@ -156,6 +156,7 @@ class Approvals:
             if request.request_id not in logged.answers:
                 asked_at = logged.asked[request.call_id].asked_at
                 self.pending[request.request_id] = OpenRequest(request, asked_at, is_stored=True)
+                self._writer.report(request, asked_at)
                 if request.request_id not in logged.unresolved:
                     self._writer.publish(request)
         for request_id in logged.unresolved:
@@ -187,6 +188,7 @@ class Approvals:
         if not (self.waits or answerable):
             self._refuse(request_id, NOBODY)
             return
+        self._writer.report(waiting.request, waiting.asked_at)
         if not self.waits:
             timer = asyncio.get_running_loop().call_later(UNDECLARED_WAIT_S, self._give_up, request_id)
             waiting.answer.add_done_callback(lambda _: timer.cancel())

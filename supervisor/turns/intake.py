@@ -2,6 +2,9 @@
 
 import base64
 from collections.abc import Awaitable, Callable
+from time import monotonic_ns
+
+import msgspec
 
 from hotbed.content.schemas import Schema
 from hotbed.errors import HotbedError
@@ -16,6 +19,7 @@ from supervisor.sessions.session import LiveSession
 from supervisor.store.rows import TurnRow
 from supervisor.turns.context import TurnDependencies
 from supervisor.turns.live import LiveTurns
+from supervisor.turns.request import StoredRequest
 from supervisor.turns.turn import LiveTurn
 
 Accept = Callable[[LiveSession, NewTurn, int], Awaitable[LiveTurn | TurnRow]]
@@ -56,6 +60,20 @@ class Intake:
             )
         return await self._accept(session, body, TurnKind.COMPACTION, received_ns)
 
+    async def failed(self, session: LiveSession, body: NewTurn, error: HotbedError) -> LiveTurn | TurnRow:
+        """For a prompt that was refused with nobody there to be told: a turn that ends with that error."""
+        await session.stored.open()
+        if earlier := self._turns.with_key(session, body.idempotency_key):
+            return earlier
+        row = TurnRow(session.id, new_id(), now(), idempotency_key=body.idempotency_key)
+        request = StoredRequest(_content_of(body), ceiling=body.ceiling)  # with no credentials, it cannot run
+        turn = LiveTurn(self._parts, session, row, request.kind, request.content, None, monotonic_ns())
+        await turn.writer.store_prompt(msgspec.json.encode(request))
+        turn.fail(error)
+        self._turns.submit(turn)
+        await turn.writer.feed.ended()
+        return turn
+
     async def _accept(
         self,
         session: LiveSession,
@@ -69,7 +87,7 @@ class Intake:
         content = () if kind is TurnKind.COMPACTION and not body.text else _content_of(body)
         _expand_shorthands(body)
         if body.output_schema is not None:
-            _check_schema(body.output_schema)
+            check_schema(body.output_schema)
         try:
             resolved = await self._parts.profiles.resolve(stored, body, session.resolved)
             await stored.open_if_cold()
@@ -115,7 +133,7 @@ def _content_of(body: NewTurn) -> Content:
     return (Text(body.text), *images)
 
 
-def _check_schema(schema: dict[str, object]) -> None:
+def check_schema(schema: dict[str, object]) -> None:
     try:
         Schema(schema)
     except ValueError as error:

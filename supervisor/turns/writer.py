@@ -22,7 +22,7 @@ from hotbed.protocol.fold import LoggedTurn
 from hotbed.protocol.frames import EventFrame, TurnKind
 from hotbed.protocol.records import Content, Events, StoredEvent, UserMessage, WaitingRecord, text_of
 from supervisor.sessions.feed import EncodedEvent, Feed
-from supervisor.store.database import Database, save_asides_end, save_turn
+from supervisor.store.database import Database, save_asides_end, save_notice, save_turn
 from supervisor.store.errors import STORAGE_ERRORS, storage_failure
 from supervisor.store.index import read_turn, title_from
 from supervisor.store.rows import StoredState, TurnRow
@@ -132,6 +132,12 @@ class TurnWriter:
 
     def publish(self, payload: EventPayload, timestamp: str = "") -> EncodedEvent:
         return self._publish(StoredEvent.of(self.feed.sequence + 1, payload, timestamp or now()))
+
+    def report(self, payload: EventPayload, timestamp: str) -> None:
+        """To webhooks, if there are any. The turn does not wait for that, and goes on if it fails."""
+        if self._database.is_watched:
+            notice = save_notice(self.row, _encode(StoredEvent.of(0, payload, timestamp)))
+            self._database.write(notice).add_done_callback(lambda written: written.exception())
 
     def relay(self, frame: EventFrame) -> EncodedEvent:
         """Publish a runner's event as it came."""

@@ -43,8 +43,8 @@ class Worktrees:
         path = self._record(session_id)
         return msgspec.json.decode(path.read_bytes(), type=Worktree) if path.exists() else None
 
-    async def create(self, session_id: str, workspace: str) -> Worktree:
-        """On a new branch, from the commit that the workspace is on."""
+    async def origin_of(self, workspace: str) -> str:
+        """The checkout that a worktree for it would be made from. Raises HotbedError if none can be."""
         project = project_of(workspace)
         if project.git is None:
             raise HotbedError(
@@ -54,6 +54,12 @@ class Worktrees:
         git = Git(self._reaper, origin)
         if not await git.run("rev-list", "--max-count=1", "--ignore-missing", "HEAD", "--"):
             raise HotbedError("bad_request", f"A worktree starts from a commit, and {origin} has none yet.")
+        return origin
+
+    async def create(self, session_id: str, workspace: str) -> Worktree:
+        """On a new branch, from the commit that the workspace is on."""
+        origin, project = await self.origin_of(workspace), project_of(workspace)
+        git = Git(self._reaper, origin)
         name = f"{session_id.replace('.', '-')}-{os.urandom(2).hex()}"
         path = os.path.join(self._parent_for(origin), f"{os.path.basename(origin)}-{name}")
         worktree = Worktree(session_id, path, f"hotbed/{name}", origin, project.subfolder)
