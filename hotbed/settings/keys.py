@@ -4,9 +4,10 @@ import io
 import os
 import re
 import shlex
-import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 
+from cache.durable import replacing
 from hotbed.errors import HotbedError
 from hotbed.settings.config import CONFIG_LIMIT
 from hotbed.settings.declared import TOKEN_VARIABLE
@@ -61,12 +62,9 @@ def read_private(path: str) -> str:
 
 def write_private(path: str, text: str) -> None:
     """Whole or not at all, and never readable by others."""
-    os.makedirs(folder := os.path.dirname(path), 0o700, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as draft:
-        draft.write(text)
-        draft.flush()
-        os.fsync(draft.fileno())
-    os.replace(draft.name, path)
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    with replacing(Path(path)) as draft:
+        draft.write(text.encode())
 
 
 def _entries(path: str) -> list[tuple[str, str, str]]:
