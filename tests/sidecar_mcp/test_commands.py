@@ -46,7 +46,9 @@ def test_a_remote_server_takes_a_header_or_a_login(project):
     try:
         keyed = {"serverUrl": url, "headers": {"Authorization": "Bearer ${T:-granted-0123456789}"}}
         older = keyed | {"serverUrl": url.removesuffix("mcp") + "sse"}
-        project.configure(keyed=keyed, older=older, far={"url": url})
+        project.configure(keyed=keyed, older=older)
+        added = project.daemon.cli("mcp", "add", "far", url)
+        assert added.returncode == 0 and "hotbed mcp login far" in added.stdout, added.stderr
         turn = project.turn([(f"mcp__{name}__add", {"a": 1, "b": 1}) for name in ("keyed", "older")])
         assert [call["result"] for call in turn.results] == ["2", "2"]
         assert "hotbed mcp login far" in turn.payloads("mcp_server_unavailable")[0]["message"]
@@ -60,6 +62,7 @@ def test_a_remote_server_takes_a_header_or_a_login(project):
         server.kill()
         server.wait()
     assert "not made" in project.results(("mcp__far__add", {"a": 2, "b": 2}))[0]
+    (project.daemon.home / "mcp.json").unlink()
 
 
 @pytest.fixture
