@@ -42,6 +42,11 @@ class HostedListings:
             asyncio.get_running_loop().call_later(DELAY_S, self._ask, endpoint)
         return kept.models if kept else {}
 
+    def last(self, endpoint: Endpoint) -> Listed:
+        """Asks nothing, however old it is."""
+        kept = self._read(endpoint)
+        return kept.models if kept else {}
+
     def has(self, endpoint: Endpoint) -> bool:
         return self._path(endpoint).exists()
 

@@ -120,7 +120,7 @@ class CallersProviders:
         asked = list(dict.fromkeys([only] if only else [*self._set_up(), *local]))
         catalogue, offers = await asyncio.gather(
             self.sources.catalogue.whole(),
-            asyncio.gather(*map(self._ask if check else self._offer_at, asked)),
+            asyncio.gather(*map(self._ask, asked)) if check else self._offers_in_use(asked, default, only),
         )
         label = await self._label(default, only)
         by_name = dict(zip(asked, offers, strict=True))
@@ -174,6 +174,21 @@ class CallersProviders:
             return offer
         await self.sources.hosted.wait_for_first(endpoint)
         return _Offer("unchecked", "", endpoint, self.sources.hosted.current(endpoint) or None)
+
+    async def _offers_in_use(self, names: list[str], default: str, only: str | None) -> list[_Offer]:
+        """An exported key alone does not show that a provider is in use, so it is not sent anywhere."""
+        label = await self._label(default, only) or ""
+        in_use = {label.partition("/")[0], only, *self._chosen, *self.config.providers}
+
+        async def offer_of(provider: str) -> _Offer:
+            if provider not in in_use and not VENDORS[provider].is_local:
+                with contextlib.suppress(HotbedError):
+                    endpoint, _ = await self.endpoint(f"{provider}/{_ANY}", TurnSettings())
+                    if not is_nearby(endpoint):
+                        return _Offer("unchecked", "", endpoint, self.sources.hosted.last(endpoint) or None)
+            return await self._offer_at(provider)
+
+        return await asyncio.gather(*map(offer_of, names))
 
     async def _ask(self, provider: str) -> _Offer:
         if provider not in self._offers:

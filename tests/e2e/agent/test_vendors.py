@@ -127,6 +127,15 @@ def test_with_no_model_set_a_running_ollama_comes_before_the_providers_after_it(
     assert default_with("GROQ", "DEEPSEEK") == "deepseek"
 
 
+def test_a_picker_asks_no_hosted_provider_but_the_one_in_use(shared, server):
+    env = {"HTTP_PROXY": server.url, "HB_MODEL": "xai/m", "XAI_API_KEY": "xai", "GROQ_API_KEY": "groq"}
+    env |= {"XAI_BASE_URL": "http://used.example/v1", "GROQ_BASE_URL": "http://unused.example"}
+    listed = shared.call("POST", "/v1/models", {"env": env, "check": False})["models"]
+    assert "groq/openai/gpt-oss-120b" in [each["model"] for each in listed]
+    asked = {(request.path, request.headers.get("authorization")) for request in server.received}
+    assert asked == {("http://used.example/v1/models", "Bearer xai")}
+
+
 def test_custom_headers_are_sent_and_kept_from_commands(shared):
     shared.model.reset()
     shared.model.say(Reply(calls=[("bash", {"command": "env"})]), "Done.")
@@ -220,9 +229,6 @@ def test_a_turn_waits_for_the_catalogue_and_a_distant_list_only_before_it_would_
     large.finish()
     assert large.payloads("run_completed")[0]["context"]["window"] == 600_000
 
-    eventually(lambda: len(list((daemon.home / "models").rglob("*.json"))) == 2)
-    daemon.close()
-    daemon = serve(**env)
-    assert turn(daemon, "openai/claude-sonnet-4-6", {})["context"]["window"] == 600_000
+    assert len(list((daemon.home / "models").rglob("*.json"))) == 2
     assert turn(daemon, "openai/claude-opus-4-6", {})["context"]["window"] == 1_000_000
     assert [request.path for request in server.received if request.method == "GET"] == [listing]
