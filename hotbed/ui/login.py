@@ -120,13 +120,15 @@ def _key(provider: Provider, asks: bool, on_stdin: bool) -> dict[str, str]:
     """One that may be needless is asked for only once the server has wanted it."""
     vendor, variable = vendor_of(provider), provider.api_key_env
     exported = {name: value for name in key_variables(provider) if (value := _exported(name))}
+    if not exported and (shared := _exported(vendor.shared_key_env)):
+        exported = {variable: shared}
     if on_stdin:
         key = sys.stdin.buffer.read(_LONGEST_KEY + 1).decode("utf-8-sig", "replace")
         if not (variable and key.strip()):
             problem = "There is no key on standard input." if variable else "This provider takes no key."
             raise HotbedError("bad_request", problem)
     elif asks and variable and not vendor.is_local:
-        otherwise = f"the exported {next(iter(exported))}" if exported else "your AWS credentials"
+        otherwise = "the one that is exported" if exported else "your AWS credentials"
         key = _ask_for_key(f"API key (Enter for {otherwise})" if exported or vendor.cloud else "API key")
     else:
         key = ""
@@ -138,7 +140,7 @@ def _lacks_key(provider: Provider, given: Mapping[str, str]) -> bool:
     vendor = vendor_of(provider)
     may_do_without = vendor.is_local or vendor.cloud or provider.api_key or provider.base_url_env in given
     names = key_variables(provider)
-    return bool(names) and not (may_do_without or given.keys() & names or _exported(vendor.shared_key_env))
+    return bool(names) and not (may_do_without or given.keys() & names)
 
 
 def _ask_for_key(question: str) -> str:

@@ -61,6 +61,12 @@ def test_a_key_is_checked_saved_privately_used_and_removed(shared):
     config.unlink()
 
 
+def test_a_login_with_googles_shared_variable_holds_in_other_shells(shared):
+    done = shared.cli("login", "gemini", "--url", shared.model.url, "--no-check", env={"GOOGLE_API_KEY": KEY})
+    assert f"GEMINI_API_KEY={KEY}" in (shared.home / "keys.env").read_text(), done.stderr
+    assert shared.cli("logout", "gemini").returncode == 0
+
+
 def test_at_a_terminal_a_running_local_server_is_offered_first(shared):
     with vendor_server() as server:
         server.documents["/v1/models"] = {"data": [{"id": name, "max_model_len": 40_000} for name in "ab"]}
