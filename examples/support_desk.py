@@ -18,7 +18,7 @@ AGENT = {
         "You are Mira, who answers the customers of a tea shop. Look an order up before you speak of it. "
         "Refund an order that arrived damaged or never came, and hand anything else that you cannot settle to a person."
     ),
-    "tools": [],  # none of the built-in ones
+    "tools": ["look_up_order", "refund_order"],
     "instructions": False,
     "memory": False,
 }
@@ -37,9 +37,8 @@ class Resolution:
 
 class Shop:
     def __init__(self) -> None:
-        self.customers: dict[
-            str, str
-        ] = {}  # by session, so that the model cannot choose whose orders it sees
+        # By session, so that the model cannot choose whose orders it sees.
+        self.customers: dict[str, str] = {}
         self._database = sqlite3.connect(":memory:")
         self._database.executescript(ORDERS)
 

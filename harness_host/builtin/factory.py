@@ -40,6 +40,7 @@ from hotbed.policy.policy import narrowed_to, narrowed_to_read_only
 from hotbed.protocol.context import Context
 from hotbed.protocol.frames import FindSubAgent, LoadHarness
 from hotbed.protocol.records import Text, UserMessage
+from hotbed.settings.agents import AgentDefinition, SubAgentDefinition
 from hotbed.settings.home import Home
 from hotbed.settings.profile import Endpoint, Profile
 
@@ -129,6 +130,16 @@ def _sub_agents(load: LoadHarness) -> dict[str, str]:
     return {name: in_files[name] for name in agent.agents if name in in_files}
 
 
+def _agents_in_common(
+    parent: LoadHarness, child: AgentDefinition
+) -> dict[str, SubAgentDefinition] | tuple[str, ...]:
+    """Those that a named sub-agent can name in its turn."""
+    takes_any = child.agents is None and child.instructions
+    names = [name for name in _sub_agents(parent) if takes_any or name in (child.agents or ())]
+    inline = parent.config.profile.agent.agents
+    return {name: inline[name] for name in names} if isinstance(inline, dict) else tuple(names)
+
+
 def _delegate(depth: int, task: Delegation) -> Action:
     return Action(lambda: _run_sub_agent(task, depth), side_effects=not task.read_only)
 
@@ -143,7 +154,7 @@ async def _profile_for(task: Delegation, parent: AgentRun) -> Profile:
         raise ToolError(f"The sub-agent was not started: {answer.refusal}")
     for warning in named.warnings:
         parent.reporter.warn(warning)
-    agents = profile.agent.agents if profile.agent.agents is not None or profile.agent.instructions else ()
+    agents = _agents_in_common(parent.runtime.load, named.definition)
     return replace(
         narrowed_to(profile, named.definition.permission_mode),
         model=named.model or profile.model,

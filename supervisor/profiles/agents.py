@@ -64,6 +64,19 @@ class AgentLookup:
         self._workspace, self._home, self._files = workspace, home, files
         self._within = ceiling.folders if ceiling else ()
 
+    def session_agent(self, agent: str | AgentDefinition | None, tools: Sequence[CallerTool]) -> ChosenAgent:
+        """A caller who gives its own tools and an empty list wants those alone. Any other list is exact."""
+        names = tuple(tool.name for tool in tools)
+        if isinstance(agent, AgentDefinition) and agent.tools == ():
+            agent = replace(agent, tools=names)
+        chosen = self.agent(agent)
+        if not names or any(map(chosen.definition.offers, names)):
+            return chosen
+        unused = (
+            f"The agent is offered none of the session's own tools, such as {names[0]!r}. Check its `tools`."
+        )
+        return chosen._replace(warnings=[*chosen.warnings, unused])
+
     def agent(self, agent: str | AgentDefinition | None) -> ChosenAgent:
         if not isinstance(agent, str):
             return ChosenAgent(_with_own_names(agent)) if agent else ChosenAgent()
@@ -110,13 +123,6 @@ def require_built_in(harness: str) -> None:
             f"The harness {harness} has its own prompt and tools, so it takes no `agent` or `caller_tools`."
         )
         raise HotbedError("bad_request", problem)
-
-
-def with_caller_tools(agent: AgentDefinition, tools: Sequence[CallerTool]) -> AgentDefinition:
-    """A list that names none of the session's caller tools is about the others, and leaves those alone."""
-    if agent.tools is None or any(matches(tool.name, agent.tools) for tool in tools):
-        return agent
-    return replace(agent, tools=(*agent.tools, *(tool.name for tool in tools)))
 
 
 def check_configuration(agent: str | AgentDefinition | None, tools: Sequence[CallerTool]) -> None:

@@ -36,7 +36,6 @@ from supervisor.profiles.agents import (
     AgentLookup,
     ChosenAgent,
     require_built_in,
-    with_caller_tools,
 )
 from supervisor.profiles.ceilings import hooks_under, require_usable, servers_under
 from supervisor.profiles.environment import Environments
@@ -283,7 +282,8 @@ class Profiles:
         asked = _asked_of(session, requested)
         configured = session.row.agent_json, session.row.caller_tools_json
         caller_tools = session.row.caller_tools
-        agent = AgentLookup(workspace, self._home, files, caller.ceiling).agent(session.row.agent)
+        lookup = AgentLookup(workspace, self._home, files, caller.ceiling)
+        agent = lookup.session_agent(session.row.agent, caller_tools)
         chosen = requested | parsing.from_environment(given)
         drawn = () if self._experiment.is_overruled(chosen) else self._experiment.draw_for(session.id)
         usual = config.values | parsing.from_environment(env.variables) | values_of(drawn)
@@ -342,7 +342,7 @@ class Profiles:
             trusted=files.trusted,
             ceiling=caller.ceiling,
             hooks=hooks_under(caller.ceiling, profile.hooks),
-            agent=with_caller_tools(agent.definition, caller_tools),
+            agent=agent.definition,
             caller_tools=caller_tools,
             # The first turn decides, since a change of tools would cost the provider's cache.
             asks_user=kept.asks_user

@@ -154,6 +154,23 @@ def test_a_caller_s_tool_has_its_intent_on_disk_and_takes_one_result(user):
     assert offered(user.model.requests[-1]) == ["refund"]
 
 
+def test_a_list_of_tools_leaves_out_the_caller_s_tools_that_it_does_not_name(user):
+    put(user.workspace / ".claude/agents/differ.md", "---\ntools: Bash(git diff:*)\n---\nCompare.")
+    for agent, tools in (({"tools": ["read"]}, ["read"]), ({"tools": ["note"]}, ["note"]), ("differ", [])):
+        begin_as(user, agent=agent, caller_tools=[REFUND, {"name": "note"}])
+        warnings = str(user.turn().payloads("warning"))
+        assert offered(user.model.requests[-1]) == tools
+        assert ("none of the session's own tools" in warnings) == ("note" not in tools)
+
+
+def test_a_sub_agent_can_name_only_the_agents_that_its_file_lists(user):
+    for name, tools in (("lead", "Task(scout)"), ("scout", "Read"), ("writer", "Write")):
+        put(user.workspace / f".claude/agents/{name}.md", f"---\ntools: {tools}\n---\nWork.")
+    user.calling(task("go", agent="lead"))
+    (tool,) = user.model.requests[1].json["tools"]
+    assert tool["function"]["parameters"]["properties"]["agent"]["enum"] == ["scout"]
+
+
 def test_a_call_that_gets_no_result_has_an_unknown_outcome_and_is_not_asked_again(user):
     path = begin_as(user, caller_tools=[REFUND | {"timeout_ms": 20}, {"name": "slow"}])
     (result,) = user.calling(("refund", {"id": 7}))
