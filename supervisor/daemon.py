@@ -30,6 +30,8 @@ from supervisor.network.server import NetworkServer
 from supervisor.profiles.resolver import Profiles
 from supervisor.rules import Rules
 from supervisor.runners.pool import Pool
+from supervisor.schedules.runs import SessionRuns
+from supervisor.schedules.scheduler import Scheduler
 from supervisor.session_retention import remove_old_sessions
 from supervisor.sessions.global_feed import GlobalFeed
 from supervisor.sessions.repository import Sessions
@@ -38,6 +40,7 @@ from supervisor.state import DaemonState
 from supervisor.status import Status
 from supervisor.store.database import Database
 from supervisor.store.feed_store import FeedStore
+from supervisor.store.schedule_table import ScheduleTable
 from supervisor.store.tombstones import Tombstones
 from supervisor.telemetry.recorder import Recorder
 from supervisor.telemetry.retention import enforce_retention
@@ -47,6 +50,7 @@ from supervisor.turns.drain import Drain
 from supervisor.turns.ledger import Ledger
 from supervisor.turns.prefill import Prefiller
 from supervisor.turns.queue import Queue
+from supervisor.webhooks.repository import Webhooks
 from supervisor.worktrees.repository import Worktrees
 
 log = structlog.get_logger()
@@ -87,6 +91,8 @@ class Daemon:
         )
         self._state = DaemonState(settings, sessions, parts, worktrees)
         self._status = Status(home, self._state)
+        self._scheduler = Scheduler(ScheduleTable(database), SessionRuns(self._state), home.state)
+        self._webhooks = Webhooks(home, database, profiles)
         self._listener = Listener(home, self._state, startup.sockets, startup.notifier)
         own_ports = {sock.getsockname()[1] for sock in startup.sockets.tcp}
         self._network = NetworkServer(home.network_socket, self._connections_of, own_ports)
@@ -109,6 +115,7 @@ class Daemon:
         await state.pool.relay.listen()
         state.recorder.start_tracing()
         await state.feed.open()
+        await self._webhooks.open()
         await recover_checkpoints(state.checkpoints)
         try:
             await state.recovery.require()
@@ -118,7 +125,17 @@ class Daemon:
         doctor = Doctor(self._home, state, self._children)
         listener, restart = self._listener, self._restarter.restart
         await listener.open(
-            build_app(state, self._status, doctor, self.stop, restart, listener.admit, listener.reload)
+            build_app(
+                state,
+                self._status,
+                doctor,
+                self._scheduler,
+                self._webhooks,
+                self.stop,
+                restart,
+                listener.admit,
+                listener.reload,
+            )
         )
         heartbeat = state.settings.status_file and asyncio.create_task(
             self._status.keep_in_file(state.settings.status_file)
@@ -127,12 +144,14 @@ class Daemon:
             enforce_retention(self._home, state.settings, state.database, self._sessions_in_use)
         )
         expiry = asyncio.create_task(remove_old_sessions(state))
+        schedules = asyncio.create_task(self._scheduler.keep_time())
         map_large_blocks()
         settle_heap()
         log.info("started", pid=os.getpid(), socket=self._home.socket, build=build_id())
         await self._stopping.wait()
         recovery.cancel()
         expiry.cancel()
+        schedules.cancel()
         assert self._drain is not None
         await self._drain.run()
         state.pool.close()
@@ -147,6 +166,7 @@ class Daemon:
         await state.checkpoints.close()
         await state.recorder.close()
         await state.feed.close()
+        await self._webhooks.close(finish=state.queue.stopped)
         await state.database.close()
         log.info("stopped")
         if restarts and not state.queue.stopped:

@@ -18,6 +18,8 @@ _COMMANDS = {
     "completion": "completion",
     "demo": "demo",
     "inbox": "inbox",
+    "schedule": "schedule",
+    "webhook": "webhook",
     "events": "events",
     "ps": "ps",
     "sessions": "sessions",
@@ -52,7 +54,19 @@ _COMMANDS = {
 }
 # The others act on this machine's files or daemon, or send its environment.
 _WITH_URL = {"run", "chat", "inbox", "events", "ps", "sessions", "diff", "undo", "redo", "rewind", "worktree"}
-_WITH_URL |= {"rules", "usage", "token", "status", "reload", "completion", "serve", "models", "agents"}
+_WITH_URL |= {
+    "rules",
+    "schedule",
+    "webhook",
+    "usage",
+    "token",
+    "status",
+    "reload",
+    "completion",
+    "serve",
+    "models",
+    "agents",
+}
 _USAGE_ERRORS = ("bad_setting", "bad_request")
 
 

@@ -13,13 +13,15 @@ _folder = click.argument("folder", type=click.Path(path_type=Path))
 
 @click.command()
 @_folder
-@click.option("--credentials", is_flag=True, help="Also copy keys.env, the TCP token and MCP logins.")
+@click.option(
+    "--credentials", is_flag=True, help="Also copy keys.env, the TCP token, webhooks and MCP logins."
+)
 def backup(folder: Path, credentials: bool) -> None:
     """Copy sessions, checkpoints, memory, rules and config into a new FOLDER. The daemon goes on meanwhile."""
     manifest = backups.back_up(Home.from_environment(), folder, credentials=credentials)
     _say(f"Backed up {manifest.sessions} session(s) to {folder}.")
     if not credentials:
-        _say("keys.env, the TCP token and MCP logins are left out. `--credentials` includes them.")
+        _say("keys.env, the TCP token, webhooks and MCP logins are left out. `--credentials` includes them.")
 
 
 @click.command()
@@ -32,7 +34,7 @@ def restore(folder: Path) -> None:
     if kept:
         _say(f"{home.config} keeps its own {', '.join(kept)}.")
     if not manifest.credentials:
-        _say("The backup has no keys.env, TCP token or MCP logins.")
+        _say("The backup has no keys.env, TCP token, webhooks or MCP logins.")
 
 
 def _say(text: str) -> None:

@@ -74,7 +74,7 @@ def listing(as_json: bool) -> None:
 @token.command()
 @click.argument("name")
 def revoke(name: str) -> None:
-    """End a token, and its open streams. Turns that it has sent go on."""
+    """End a token, its open streams and its schedules. Turns that it has sent go on."""
     Client().call("DELETE", token_path(name))
     click.echo(inert(f"The token {name} is revoked."))
 

@@ -1,7 +1,7 @@
 """The client without `await`. Each method runs its namesake in the async class, which documents it."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from hotbed.client.client import AsyncClient, Folder
 from hotbed.client.connection import Document
@@ -11,6 +11,9 @@ from hotbed.client.session import AsyncSession, Configuration, Options, OutputSc
 from hotbed.client.turn import AsyncTurn, Event, Remember, Result
 from hotbed.client.waiting import Blocking, Waiting, finish
 from hotbed.errors import HotbedError
+
+if TYPE_CHECKING:
+    from hotbed.client.schedules import ScheduleOptions
 
 T = TypeVar("T")
 
@@ -313,6 +316,26 @@ class Client:
 
     def inbox(self) -> list[Document]:
         return finish(self._client.inbox())
+
+    def add_schedule(
+        self, cron: str, text: str, *, workspace: Folder = ".", **options: Unpack["ScheduleOptions"]
+    ) -> Document:
+        return finish(self._client.add_schedule(cron, text, workspace=workspace, **options))
+
+    def schedules(self) -> list[Document]:
+        return finish(self._client.schedules())
+
+    def run_schedule(self, name: str) -> Document:
+        return finish(self._client.run_schedule(name))
+
+    def pause_schedule(self, name: str) -> Document:
+        return finish(self._client.pause_schedule(name))
+
+    def resume_schedule(self, name: str) -> Document:
+        return finish(self._client.resume_schedule(name))
+
+    def remove_schedule(self, name: str) -> None:
+        finish(self._client.remove_schedule(name))
 
     def events(
         self,

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from hotbed.client.connection import Document, encoded
 from hotbed.client.feed import AsyncFeed
 from hotbed.client.pool import ConnectionPool
-from hotbed.client.requests import caller, query, session_filters
+from hotbed.client.requests import caller, query, schedule_path, session_filters
 from hotbed.client.session import AsyncSession, Options, SessionOptions
 from hotbed.client.waiting import OnLoop, Waiting
 from hotbed.errors import HotbedError
 from hotbed.settings.home import Home
+
+if TYPE_CHECKING:
+    from hotbed.client.schedules import ScheduleOptions
 
 Folder = str | os.PathLike[str]
 
@@ -155,6 +158,32 @@ class AsyncClient:
     async def inbox(self) -> list[Document]:
         """The sessions that wait, run or have finished unseen. `state` says which."""
         return list((await self.call("GET", "/v1/inbox"))["sessions"])
+
+    async def add_schedule(
+        self, cron: str, text: str, *, workspace: Folder = ".", **options: Unpack["ScheduleOptions"]
+    ) -> Document:
+        """Have the daemon run that prompt at those times, with its own keys. Mind the reply's `warnings`."""
+        from hotbed.client.schedules import schedule_fields
+
+        fields = schedule_fields(options, self._env, brings_env=self._pool.brings_env)
+        fields |= {"cron": cron, "text": text, "workspace": await self.workspace(workspace)}
+        return await self.call("POST", "/v1/schedules", fields)
+
+    async def schedules(self) -> list[Document]:
+        return list((await self.call("GET", "/v1/schedules"))["schedules"])
+
+    async def run_schedule(self, name: str) -> Document:
+        """Start a run now. The reply has its `session_id`."""
+        return await self.call("POST", schedule_path(name, "run"))
+
+    async def pause_schedule(self, name: str) -> Document:
+        return await self.call("PATCH", schedule_path(name), {"paused": True})
+
+    async def resume_schedule(self, name: str) -> Document:
+        return await self.call("PATCH", schedule_path(name), {"paused": False})
+
+    async def remove_schedule(self, name: str) -> None:
+        await self.call("DELETE", schedule_path(name))
 
     async def events(
         self,

@@ -15,6 +15,7 @@ from hotbed.protocol import api
 from hotbed.protocol.checkpoints import RewindSession
 from hotbed.protocol.effective_settings import ShowSettings
 from hotbed.protocol.models import ListModels
+from hotbed.protocol.schedules import ChangeSchedule, NewSchedule
 from hotbed.settings import parsing
 from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import PermissionMode, narrowed
@@ -54,6 +55,11 @@ _FIELDS: Mapping[type[Struct], set[str]] = {
     api.CancelTurn: {"input_id"},
     api.Decision: {"allow", "remember", "message"},
     api.ForkSession: {"session_id", "before"},
+    NewSchedule: {
+        *("name", "cron", "time_zone", "text", "workspace", "worktree"),
+        *("settings", "agent", "metadata", "output_schema"),
+    },
+    ChangeSchedule: {"paused"},
     ListModels: {"settings", "workspace"},
     ShowSettings: {"settings", "workspace", "session_id"},
     RewindSession: {"before", "files", "conversation", "force", "redo"},

@@ -20,22 +20,28 @@ from supervisor.api.model_routes import ModelRoutes
 from supervisor.api.replies import Handler, explain, reply
 from supervisor.api.route import get
 from supervisor.api.rule_routes import RuleRoutes
+from supervisor.api.schedule_routes import ScheduleRoutes
 from supervisor.api.session_routes import SessionRoutes
 from supervisor.api.settings_routes import SettingsRoutes
 from supervisor.api.token_routes import TokenRoutes
 from supervisor.api.tool_routes import ToolRoutes
 from supervisor.api.turn_routes import TurnRoutes
 from supervisor.api.usage_routes import UsageRoutes
+from supervisor.api.webhook_routes import WebhookRoutes
 from supervisor.api.worktree_routes import WorktreeRoutes
 from supervisor.doctor.examination import Doctor
+from supervisor.schedules.scheduler import Scheduler
 from supervisor.state import DaemonState
 from supervisor.status import Status
+from supervisor.webhooks.repository import Webhooks
 
 
 def build_app(
     daemon: DaemonState,
     status: Status,
     doctor: Doctor,
+    scheduler: Scheduler,
+    webhooks: Webhooks,
     stop: Callable[[bool], None],
     restart: Callable[[bool], Awaitable[None]],
     admit: Admit,
@@ -69,6 +75,8 @@ def build_app(
         *FeedRoutes(daemon).table(),
         *WorktreeRoutes(daemon).table(),
         *TokenRoutes(daemon).table(),
+        *ScheduleRoutes(daemon, scheduler).table(),
+        *WebhookRoutes(webhooks).table(),
         *McpRoutes(daemon).table(),
         *ModelRoutes(daemon).table(),
         *UsageRoutes(daemon).table(),

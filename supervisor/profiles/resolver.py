@@ -96,6 +96,24 @@ class Profiles:
         self._environments.use_keys(keys)
         self._revision += 1
 
+    def conceal(self, secrets: set[str]) -> None:
+        """From the log, from tools' variables and in their results."""
+        self._environments.conceal(secrets)
+        self._revision += 1
+
+    def own_variables(self) -> dict[str, str]:
+        """The daemon's, over those of the keys file."""
+        return self._environments.own_variables()
+
+    def lasting_variables(self, workspace: str, env: Mapping[str, str]) -> dict[str, str]:
+        """The part of a caller's environment that can be stored for later turns. It holds no secret."""
+        settings = {name: env[name] for name in map(parsing.variable, parsing.TURN) if name in env}
+        return storable(env, self._files(workspace).config) | settings
+
+    def over_own_variables(self, workspace: str, lasting: Mapping[str, str]) -> dict[str, str]:
+        """For a turn whose caller is gone, and which has the daemon's keys."""
+        return self._environments.over_own(lasting, self._files(workspace).config)
+
     def _resolve_afresh(self) -> None:
         self._revision += 1
 
@@ -187,10 +205,13 @@ class Profiles:
         """Those that this caller's turn would have in a new session, before any model is chosen for it."""
         return self._settings_of(caller, self._files(workspace))[0]
 
-    async def without_session(self, workspace: str, caller: Caller) -> Profile:
+    async def without_session(
+        self, workspace: str, caller: Caller, agent: str | AgentDefinition | None = None
+    ) -> Profile:
         """Only the settings and the models of a new session's profile."""
         files = self._files(workspace)
-        settings, env = self._settings_of(caller, files)
+        chosen = AgentLookup(workspace, self._home, files, caller.ceiling).agent(agent) if agent else None
+        settings, env = self._settings_of(caller, files, chosen)
         if settings.harness != harnesses.BUILT_IN:
             return Profile(settings)
         known = self._providers(files.config, env, settings)

@@ -293,6 +293,19 @@ def log_in(api, workspace):
         server.wait()
 
 
+def run_unattended(api, model, workspace):
+    api.call("POST", "/v1/webhooks", name="alerts", url=f"{model.url}/no-such-route")
+    api.call("POST", "/v1/schedules", name="yearly", cron="@yearly", text="hello", workspace=str(workspace))
+    api.call("POST", "/v1/schedules/yearly/run")
+    eventually(lambda: api.call("GET", "/v1/webhooks")["webhooks"][0]["failures"])
+    api.call("POST", "/v1/webhooks/alerts/test")
+    api.call("PATCH", "/v1/schedules/yearly", paused=True)
+    for target in ("/v1/schedules", "/v1/schedules/yearly"):
+        api.call("GET", target)
+    for target in ("/v1/schedules/yearly", "/v1/webhooks/alerts"):
+        api.call("DELETE", target)
+
+
 def operate(api, workspace):
     for target in ("/healthz", "/openapi.json", "/v1/ttft", "/v1/usage", "/v1/usage?by=session"):
         api.call("GET", target)
@@ -322,6 +335,7 @@ def test_every_route_and_every_event_fits_the_schema(api, model, workspace, tmp_
     use_another_harness(api)
     use_mcp(api, workspace)
     log_in(api, workspace)
+    run_unattended(api, model, workspace)
     operate(api, workspace)
     described = {(path, method) for path, methods in api.paths.items() for method in methods}
     assert described - api.routes == {("/metrics", "get")}  # which is text

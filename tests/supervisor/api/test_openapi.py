@@ -116,6 +116,8 @@ def keep_at_home(case, daemon, session):
             case.body["workspace"] = str(daemon.workspace)
         if isinstance(servers := case.body.get("mcp_servers"), dict):
             servers |= {name: {} for name, entry in servers.items() if isinstance(entry, dict)}
+        if isinstance(case.body.get("url"), str):
+            case.body["url"] = daemon.env["OPENAI_BASE_URL"]
         if isinstance(case.body.get("env"), dict):
             for name in [name for name in case.body["env"] if re.search("URL|HOST|PROXY", name, re.I)]:
                 del case.body["env"][name]

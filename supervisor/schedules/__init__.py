@@ -1,0 +1,1 @@
+"""Prompts that run at the times of a cron expression."""

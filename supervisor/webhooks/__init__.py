@@ -1,0 +1,1 @@
+"""Signed HTTP requests that report the turns that end or wait for a person."""

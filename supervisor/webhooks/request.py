@@ -1,0 +1,77 @@
+"""One attempt at a delivery: a POST that is signed as Standard Webhooks specifies."""
+
+import asyncio
+import base64
+import hmac
+import os
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import aiohttp
+
+import hotbed
+from hotbed.settings.network import client_context, network_for
+from supervisor.webhooks.endpoints import Webhook
+
+_TIMEOUT_S = 15
+
+
+class Failure(NamedTuple):
+    error: str  # never has the URL, which may be a secret
+    retry_after_s: int = 0
+    is_final: bool = False
+
+
+async def post(webhook: Webhook, message_id: str, body: bytes, env: Mapping[str, str]) -> Failure | None:
+    """`env` names any proxy and certificates. The answer's body is never read."""
+    network = network_for(webhook.url, env)
+    if network.proxy and not network.proxy.startswith("http://"):
+        return Failure("A webhook can go through an http:// proxy only. List its host in NO_PROXY.")
+    try:
+        secure = webhook.origin.startswith("https:")
+        tls = await asyncio.to_thread(client_context, network.ca_file, network.ca_dir) if secure else True
+        async with aiohttp.request(
+            "POST",
+            webhook.url,
+            data=body,
+            headers=_headers(webhook, message_id, body),
+            ssl=tls,
+            proxy=network.proxy or None,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=_TIMEOUT_S),
+        ) as response:
+            return _failure_of(response)
+    except TimeoutError:
+        return Failure(f"No answer came within {_TIMEOUT_S} s.")
+    except aiohttp.ClientConnectorCertificateError as error:
+        return Failure(f"Its certificate is not trusted: {error.certificate_error}")
+    except aiohttp.ClientConnectorDNSError:
+        return Failure("Its host name could not be resolved.")
+    except aiohttp.ClientSSLError:
+        return Failure("The TLS handshake failed.")
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        number = error.errno if isinstance(error, OSError) else None
+        return Failure(f"The request failed: {os.strerror(number) if number else type(error).__name__}.")
+
+
+def _headers(webhook: Webhook, message_id: str, body: bytes) -> dict[str, str]:
+    timestamp = str(int(time.time()))
+    signature = hmac.digest(webhook.key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
+    return {
+        "content-type": "application/json",
+        "user-agent": f"hotbed/{hotbed.__version__}",
+        "webhook-id": message_id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+
+
+def _failure_of(response: aiohttp.ClientResponse) -> Failure | None:
+    if 200 <= response.status < 300:
+        return None
+    if 300 <= response.status < 400:
+        return Failure(f"It answered {response.status}, and no redirect is followed. Give the final URL.")
+    wait = response.headers.get("Retry-After", "")
+    wait_s = int(wait) if wait.isdecimal() and len(wait) < 10 else 0
+    return Failure(f"It answered {response.status}.", wait_s, is_final=response.status == 410)
