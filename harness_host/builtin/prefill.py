@@ -8,11 +8,10 @@ from time import monotonic_ns
 from harness_host.builtin.context.conversation import Conversation
 from harness_host.reporter import Reporter
 from harness_host.supervisor_client import SupervisorClient
-from hotbed.protocol.frames import PrefillEnded
+from hotbed.protocol.frames import BILLED_PREFILL_DELAY_S, PrefillEnded
 from hotbed.protocol.records import Text, UserMessage
 
 _STAND_IN = Text(".")  # for the prompt, since chat templates want the user to speak last
-_BILLED_DELAY_S = 0.25  # so that a prompt right behind its hint is not paid for twice
 
 
 class Prefill:
@@ -50,7 +49,7 @@ class Prefill:
 
     async def _run(self) -> PrefillEnded:
         if self._billed:
-            await asyncio.sleep(_BILLED_DELAY_S)
+            await asyncio.sleep(BILLED_PREFILL_DELAY_S)
         note, context = await self._note(), self._conversation.context
         content = (_STAND_IN,) if note == context.note else (Text(note), _STAND_IN)
         client = self._conversation.client_for([*context.steps, UserMessage("", 0, content)])

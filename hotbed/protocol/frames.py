@@ -25,6 +25,7 @@ from hotbed.settings.prices import Rates
 from hotbed.settings.profile import Endpoint, Profile
 
 Stages = dict[str, int]  # nanoseconds by stage name
+BILLED_PREFILL_DELAY_S = 0.25  # so that a prompt right behind its hint is not paid for twice
 EXIT_GRACE_OVER = 75
 EXIT_OTHER_BUILD = 78
 

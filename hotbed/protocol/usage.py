@@ -10,7 +10,7 @@ from hotbed.protocol.events import ModelCounts, TokenCounts
 from hotbed.protocol.records import Charge
 
 Grouping = Literal["day", "model", "session", "folder", "agent"]
-_DIGITS = 10  # enough for one token of the cheapest model, and short of a float's noise
+_DIGITS = 11  # significant ones, which stop short of the noise in a long sum of floats
 
 
 class Tally(Struct, gc=False):
@@ -34,7 +34,7 @@ class Tally(Struct, gc=False):
         return Tally(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
 
     def counts(self) -> ModelCounts:
-        known = round(self.known_cost_usd, _DIGITS)
+        known = float(f"{self.known_cost_usd:.{_DIGITS}g}")
         return ModelCounts(
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,

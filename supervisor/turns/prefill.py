@@ -15,9 +15,10 @@ import structlog
 
 from cache.lru import LruCache
 from hotbed.protocol.events import RunCompleted
-from hotbed.protocol.frames import PrefillEnded, StartPrefill, StopPrefill
+from hotbed.protocol.frames import BILLED_PREFILL_DELAY_S, PrefillEnded, StartPrefill, StopPrefill
+from hotbed.protocol.records import Usage
 from hotbed.settings.addresses import server_of
-from hotbed.settings.prices import cost_usd
+from hotbed.settings.prices import cost_usd, is_free
 from hotbed.settings.profile import Endpoint
 from supervisor.model_servers import ollama
 from supervisor.profiles.resolved import Resolved
@@ -141,12 +142,17 @@ class Prefiller:
             known.cached = None
         report.note_end(ended)
         _log_end(session, ended, billed=server is None)
-        if server is None and ended.usage:
-            cost = cost_usd(its_rates, ended.usage, profile.model.cache_ttl)
+        # A runner that went before it could report may have sent the request.
+        is_lost = not _has_reported(standby.runner) and time.time() - cached.at > BILLED_PREFILL_DELAY_S
+        if server is None and (ended.usage or is_lost):
+            usage, label = ended.usage or Usage(), profile.model.label
+            cost = (
+                None
+                if is_lost and not is_free(its_rates)
+                else cost_usd(its_rates, usage, profile.model.cache_ttl)
+            )
             with contextlib.suppress(*STORAGE_ERRORS):  # the next write takes it along
-                await self._ledger.charge_between_turns(
-                    session.stored, profile.model.label, ended.usage, cost
-                )
+                await self._ledger.charge_between_turns(session.stored, label, usage, cost)
 
     async def _prepare(self, server: _LocalServer, session: LiveSession, known: _Session) -> bool:
         """False if the server is in use. Loading a model may unload another, so that must wait too."""
@@ -198,6 +204,10 @@ def _is_warm(
         return False
     same = (cached.endpoint, cached.compactions) == (endpoint, session.stored.compactions)
     return same and time.time() - cached.at < CACHE_LIFETIME_S
+
+
+def _has_reported(runner: Runner) -> bool:
+    return runner.prefill_ended is not None and runner.prefill_ended.done()
 
 
 async def _run_on(runner: Runner, session: LiveSession, server: _LocalServer | None) -> PrefillEnded:

@@ -173,6 +173,7 @@ def test_a_billed_prefill_on_anthropics_api_marks_the_history_and_is_counted(loc
     assert (sent["max_tokens"], sent["stream"], "cache_control" in sent) == (0, False, False)
     assert ["cache_control" in block for block in sent["messages"][-1]["content"]] == [True, False]
     assert " prefill=done prefill_tokens=70004" in local.ttft(local.turn(session, **caller).input_id)
+    assert local.call("GET", f"/v1/sessions/{session}")["usage"]["cache_write"] == 70_000
     connection, response = local.open("GET", "/metrics", None, None)
     with contextlib.closing(connection):
         assert re.search(rb'"cache_write"\} 70000', response.read())

@@ -51,3 +51,20 @@ def test_a_kill_between_a_forks_new_log_and_its_index_loses_nothing(old, model, 
 def test_released_forks_get_their_own_spilled_output_when_the_database_is_rebuilt(old, model):
     (old.home / "hotbed.db").unlink()
     assert_forks_outlive_their_source(old.start(), model)
+
+
+def test_released_turns_have_their_tokens_and_an_unknown_cost_also_after_a_rebuild(old):
+    def sessions():
+        groups = old.call("GET", "/v1/usage?by=session")["groups"]
+        return {
+            group["key"]: (group["usage"]["input_tokens"], group["usage"]["cost_usd"]) for group in groups
+        }
+
+    old.start()
+    migrated = {name: used for name, used in sessions().items() if name != "killed"}  # whose queue still runs
+    assert migrated and all(tokens > 0 and cost is None for tokens, cost in migrated.values())
+    old.stop()
+    for path in old.home.glob("hotbed.db*"):
+        path.unlink()
+    old.start()
+    assert migrated.items() <= sessions().items()
