@@ -33,6 +33,7 @@ from hotbed.settings.ceiling import Ceiling
 _UNATTENDED = {
     "standby": False,
     "checkpoints": False,
+    "git_status": False,  # a fresh checkout has no changes, and looking would take a sandbox
     "plan": False,
     "approvals": "connected",
     "ask_user": False,

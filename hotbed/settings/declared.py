@@ -76,6 +76,7 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     harness: Annotated[str, _about("For a new session: `builtin`, or a `[harnesses.NAME]`")] = "builtin"
     harness_in_process: Annotated[bool, _about("Off: the harness is the runner's child, on NDJSON")] = True
     checkpoints: Annotated[bool, _about("Record what turns do to files, for `diff` and `undo`")] = True
+    git_status: Annotated[bool, _about("Tell the model which files were already changed")] = True
     standby: Annotated[bool, _about("Use runners that were started and primed ahead of time")] = True
     fork_server: Annotated[bool, _about("Off, as always on macOS: each runner is a fresh interpreter")] = True
     early_upload: Annotated[bool, _about("Send the known part of the next request ahead of time")] = True

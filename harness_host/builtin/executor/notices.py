@@ -78,7 +78,7 @@ class WorkspaceNotices:
         """For a session's first call. In a note it would be stale, or else hold up the first token."""
         has_worked = self._runtime.conversation.context.summary or self._results()
         may_change = self._run.stored and not self._runtime.tools.keys().isdisjoint(("write", "edit", "bash"))
-        if has_worked or not (may_change and self._is_wanted):
+        if has_worked or not (may_change and self._is_wanted and self._runtime.profile.settings.git_status):
             return None
         repository = self._runtime.reader().repository
         return asyncio.create_task(self._ask_git(repository)) if repository else None

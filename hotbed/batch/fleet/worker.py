@@ -25,6 +25,7 @@ from hotbed.settings.home import Home
 from hotbed.ui.terminal import report
 
 _HEARTBEAT_S = 3.0  # a cancel comes in the reply to one
+_WORKFLOW_TASKS = 8  # a busy machine that took hundreds would let them time out
 _NO_LIMIT = timedelta(days=30)
 
 
@@ -42,6 +43,7 @@ class TaskWorker:
                 workflows=[TaskWorkflow],
                 activities=[self.run_task],
                 max_concurrent_activities=concurrency,
+                max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
                 max_cached_workflows=0,  # or a dead worker's workflows would first be offered to it again
                 max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_S),
                 graceful_shutdown_timeout=_NO_LIMIT,
