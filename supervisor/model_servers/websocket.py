@@ -23,6 +23,8 @@ LIFETIME_S = 55 * 60.0  # the server ends a connection after an hour
 _OPEN_TIMEOUT_S = 10.0
 _PING_S, _PONG_S = 30.0, 60.0
 _SUSPEND_S = 5.0
+# The lowest level that looks far enough back to find the last request's tools, which each request repeats.
+_DEFLATE_LEVEL = 4
 _MAX_EVENT_BYTES = 16 * 2**20
 _PASSING_STATUSES = (401, 403, 407, 408, 429, 500, 502, 503, 504)  # they say nothing of WebSockets
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "error")
@@ -162,7 +164,7 @@ async def _connect(target: WebSocketTarget) -> ClientConnection:
         user_agent_header=None,
         proxy=target.proxy.replace("socks5://", "socks5h://", 1) or None,  # it resolves names, as for HTTP
         ssl=_tls_context(target.ca_file, target.ca_dir) if target.url.startswith("wss:") else None,
-        extensions=[ClientPerMessageDeflateFactory(compress_settings={"level": 1})],
+        extensions=[ClientPerMessageDeflateFactory(compress_settings={"level": _DEFLATE_LEVEL})],
         open_timeout=_OPEN_TIMEOUT_S,
         ping_interval=_PING_S,
         ping_timeout=_PONG_S,

@@ -2,7 +2,7 @@
 
 import zlib
 
-THRESHOLD_BYTES = 32 * 1024
+THRESHOLD_BYTES = 4 * 1024  # so that a continuation with one file in it is compressed too
 
 
 def framed(head: bytes, body: list[bytes], size: int, encoding: str) -> list[bytes]:
