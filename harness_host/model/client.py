@@ -306,7 +306,14 @@ class HttpModelClient:
         listener.on_bytes_sent(sum(map(len, request)))
         meter, number = self._meter, self._meter.next_request() if self._meter else 0
         on_usage = partial(meter.add, number, self._endpoint) if meter else None
-        response = Response(self._wire, listener, on_usage, self._body.markup_hints, self._least_tokens)
+        response = Response(
+            self._wire,
+            listener,
+            on_usage,
+            self._body.markup_hints,
+            self._least_tokens,
+            holds_calls=self._continuation.holds_calls,
+        )
         connection.deliver_to(response)
         if self._uploads_next:
             self._early_upload.start_behind(connection, response)

@@ -4,7 +4,9 @@ A reply's record says where the server keeps it, so every process decides from t
 offers a reply only if all that precedes it is byte for byte what led to it.
 
 A gateway that drops `thread` would show the model the newest messages alone, and report no error. So there a
-continuation's reply is read only if the token count that opens it is that of the whole conversation.
+continuation's reply is read only if the token count that opens it is that of the whole conversation. Over a
+WebSocket the count comes last, but the reply's opening may say that it continues nothing. Failing that, tool
+calls wait for the count until one has been sound.
 """
 
 import time
@@ -21,6 +23,7 @@ from harness_host.model.response import Response
 from harness_host.model.types import ModelReply
 from hotbed.protocol.records import KeptReply
 from hotbed.protocol.relay import BUSY_STATUS
+from hotbed.protocol.tokens import tokens_in
 from hotbed.settings.vendors import is_own_host
 
 FEATURE = "continuation"
@@ -48,6 +51,7 @@ class Continuation:
     ) -> None:
         self.socket_id = ""  # of the WebSocket that was last connected to
         self.outcome: Outcome = ""
+        self.holds_calls = False  # of the reply to the request that was last chosen
         self._wire, self._refusals = wire, refusals
         # One model of a server may lack it, or one of the extra fields may rule it out.
         kind = f"{wire.endpoint.model} {wire.endpoint.extra_body}".encode(errors="replace")
@@ -57,7 +61,7 @@ class Continuation:
         self._losses = 0  # in a row
         self._has_asked = self._on_trial = self._is_proven = False
         host = urllib.parse.urlsplit(wire.endpoint.base_url).hostname or ""
-        self._needs_proof = wire.kept_in == "thread" and not is_own_host(wire.endpoint.api, host)
+        self._is_gateway = not is_own_host(wire.endpoint.api, host)
         if wanted and wire.endpoint.continuation and wire.kept_in:
             self.outcome = "off" if not switched_on else "unsupported" if self._feature in refusals else "new"
         wire.continuing = self.outcome == "new"
@@ -76,7 +80,7 @@ class Continuation:
 
     def choose(self, kept: KeptReply | None, *, is_uploaded: bool) -> KeptReply | None:
         """The reply to continue. One that may have expired is worth a try unless the whole is at the server."""
-        self._has_asked = True
+        self._has_asked, self.holds_calls = True, False
         if not self._wire.continuing:
             return None
         if kept and not self._lifetime_s:
@@ -93,9 +97,12 @@ class Continuation:
 
         No text has more tokens than bytes, so a higher count proves that the server has added what it keeps.
         """
-        if not self._needs_proof:
+        if not self._is_gateway:
             return 0
         if self._is_proven:
+            return whole_tokens // _FAR_FEWER
+        if self.over_websocket:
+            self.holds_calls = tokens_in(sent_bytes) * _FAR_FEWER <= whole_tokens  # or no count would tell
             return whole_tokens // _FAR_FEWER
         if sent_bytes * 2 <= whole_tokens:
             return max(sent_bytes, whole_tokens // _FAR_FEWER)
@@ -107,12 +114,14 @@ class Continuation:
         failure = response.failure
         if not self._wire.continuing or failure is None or response.has_output:
             return None
+        if response.ignored_continuation:
+            return self.stop("unsupported")
         if self.over_websocket:
             if response.status == BUSY_STATUS:
                 return self.stop("unavailable")
             if failure.code == _TOO_OLD or (not response.status and failure.type != "stream_idle_timeout"):
                 return self._after_closed_websocket()
-        elif response.counts_too_few or (failure.code not in _LOST and failures.blames_threads(failure)):
+        elif failure.code not in _LOST and failures.blames_threads(failure):
             return self.stop("unsupported")
         if continued and (failure.code in _LOST or failure.unexplained or failure.type == "model_not_found"):
             return self._after_loss(continued, expired=failure.code == "thread_not_found")
@@ -142,11 +151,12 @@ class Continuation:
         if continued or self.over_websocket:
             self._losses = 0
         if self.over_websocket:
-            kept = KeptReply(reply_id, fingerprint, socket_id=self.socket_id)
+            self._is_proven |= self.holds_calls and reply.message.usage is not None
+            kept = KeptReply(reply_id, fingerprint, socket_id=self.socket_id, proven=self._is_proven)
         else:
             lifetime_s = self._lifetime_s or THREAD_LIFETIME_S
             if continued:
-                self._is_proven = self._needs_proof
+                self._is_proven = self._is_gateway
                 self._lifetime_s = lifetime_s = max(lifetime_s, min(_age_s(continued), THREAD_LIFETIME_S))
             at = round(time.time(), 3)
             kept = KeptReply(reply_id, fingerprint, at, round(lifetime_s, 3), proven=self._is_proven)

@@ -75,6 +75,8 @@ class ReplyDraft:
         markup: MarkupHints = NO_HINTS,
     ) -> None:
         self.id = ""  # the server's, in an API that can continue a reply
+        self.continues_nothing = False  # the server has said so
+        self.holds_calls = False  # until the reply has ended properly
         self.usage: Usage | None = None
         self.refusal: list[str] = []  # the pieces of the provider's explanation, if it has refused
         self.stop: Stop | None = None  # the server has said why the reply ends
@@ -98,6 +100,10 @@ class ReplyDraft:
     def has_unparsed_call(self) -> bool:
         """Beside real calls it does not count, since some servers pass on the markup that they parsed."""
         return not self._call_ids and any(markup.found_call for markup in self._filters.values())
+
+    @property
+    def has_held_calls(self) -> bool:
+        return self.holds_calls and bool(self._undelivered)
 
     @property
     def has_unopened_thinking(self) -> bool:
@@ -172,7 +178,7 @@ class ReplyDraft:
             self.note_output(delta)
             if call.scanner.closes(call.add(delta)):
                 call.whole = lenient_object(call.text) is not None
-        if self.refusal:
+        if self.refusal or self.holds_calls:
             return
         while self._undelivered and self._undelivered[0].whole and self._undelivered[0].name:
             self._deliver_next()

@@ -32,15 +32,22 @@ class Response:
         on_usage: Callable[[Usage], None] | None = None,
         markup: MarkupHints = NO_HINTS,
         least_tokens: int = 0,
+        *,
+        holds_calls: bool = False,
     ) -> None:
-        """A reply that opens with a count of input below `least_tokens` fails before it has any output."""
+        """`least_tokens` is for a continuation that the server may ignore.
+
+        A reply that opens with a lower count of input, or says that it continues nothing, fails before it has
+        any output. With `holds_calls`, one that ends with a lower count fails before any of its calls starts.
+        """
         self._least_tokens = least_tokens
-        self.counts_too_few = False
+        self.ignored_continuation = False
         self.failure: Failure | None = None
         self.hung_up = False
         self._endpoint = wire.endpoint
         self._listener = listener
         self._draft = ReplyDraft(listener, on_usage, markup)
+        self._draft.holds_calls = holds_calls
         self._decoder = wire.decoder(self._draft)
         self._events: EventSplitter | LineSplitter = EventSplitter()
         self._decompressor: Decompressor | None = None
@@ -203,19 +210,28 @@ class Response:
                 raise ReportedError(event)
             self._decoder.feed(event)
             self._thinking_events += self._draft.is_thinking
-            if self._least_tokens and self._draft.id:
-                self._check_count()
+            if self._least_tokens:
+                self._check_continuation()
         except ReportedError as error:
             self.failure = failures.from_event(self._endpoint, error.event)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             # Skipping it could splice a call's arguments into something that the model never wrote.
             self._give_up(failures.interrupted(self._endpoint, "it sent a malformed event"))
 
-    def _check_count(self) -> None:
-        self.counts_too_few = (self._draft.usage or Usage()).input_tokens < self._least_tokens
+    def _check_continuation(self) -> None:
+        draft = self._draft
+        counted = draft.usage.input_tokens if draft.usage else 0
+        if draft.continues_nothing:
+            self.ignored_continuation = True
+        elif draft.ended:
+            self.ignored_continuation = draft.has_held_calls and 0 < counted < self._least_tokens
+        elif draft.id:
+            self.ignored_continuation = counted < self._least_tokens
+        else:
+            return
         self._least_tokens = 0
-        if self.counts_too_few:
-            self.failure = failures.interrupted(self._endpoint, "it counted only a part of the conversation")
+        if self.ignored_continuation:
+            self.failure = failures.interrupted(self._endpoint, "it read only a part of the conversation")
 
 
 def _parse(data: bytes) -> Any:

@@ -39,6 +39,10 @@ class ResponsesDecoder(Decoder):
             case "response.output_item.done":
                 self._draft.is_thinking = False
                 self._end_item(index, event["item"])
+            case "response.created":
+                match event.get("response"):
+                    case {"previous_response_id": None}:
+                        self._draft.continues_nothing = True
             case "response.completed":
                 self._draft.id = id_in(event["response"])
                 self._end(event["response"], "end")

@@ -5,6 +5,7 @@ import contextlib
 import os
 import ssl
 
+import orjson
 import pytest
 import trustme
 
@@ -93,6 +94,35 @@ async def test_dropped_handshakes_cost_no_retry(tmp_path, model, drops, outcome)
 
     async with raw_server(flaky) as url, relayed(tmp_path, url) as (_, new):
         assert await outcome_of(new()) == outcome
+
+
+@on_uvloop
+async def test_a_reply_that_says_it_continues_nothing_is_never_shown(tmp_path, model):
+    events = [
+        {"type": "response.created", "response": {"previous_response_id": None}},
+        {"type": "response.output_text.delta", "delta": "Blind."},
+        {"type": "response.completed", "response": {"id": "blind"}},
+    ]
+    model.say("First.", Reply(raw=[b"data: %b\n\n" % orjson.dumps(event) for event in events]), "Fine.")
+    async with relayed(tmp_path, model.url) as (_, new):
+        await outcome_of(client := new())
+        reply = await ask(client, heard := Heard())
+    assert (reply.failure, heard.text, heard.outcomes["continuation"]) == (None, ["Fine."], "unsupported")
+    assert [request.over_websocket for request in model.requests] == [True, True, False]
+
+
+@pytest.mark.parametrize(("counted", "calls"), [(100, 0), (None, 1)])
+@on_uvloop
+async def test_a_gateways_first_calls_start_only_if_it_counted_the_whole_conversation(
+    tmp_path, model, counted, calls
+):
+    model.say("First.", Reply(calls=[("read", {"path": "a"})], input_tokens=counted))
+    async with relayed(tmp_path, model.url) as (_, new):
+        await outcome_of(client := new(user("A long opening. " * 1000)))
+        reply = await ask(client, heard := Heard())
+        assert len(heard.calls) == calls
+        assert reply.message.kept.proven if calls else reply.failure.retryable
+        assert (await outcome_of(client) == "unsupported") == (not calls)
 
 
 @on_uvloop
