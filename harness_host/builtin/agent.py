@@ -3,6 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from harness_host.builtin.budget import Meter
 from harness_host.builtin.context.conversation import Conversation
 from harness_host.builtin.context.mcp_references import referenced
@@ -18,7 +20,7 @@ from harness_host.tools.shell import Shell
 from harness_host.tools.source import ToolSource
 from hotbed.instructions.reader import Reader
 from hotbed.protocol.frames import LoadHarness, PromptCompiled
-from hotbed.protocol.records import Content
+from hotbed.protocol.records import AssistantMessage, Content
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,17 @@ class AgentRuntime:
         self._asking_git: asyncio.Task[None] | None = None
 
     @property
-    def late_servers(self) -> tuple[str, ...]:
-        return self._mcp.unlisted if self._mcp else ()
-
-    @property
     def arrived_tools(self) -> str:
         """A directory of the tools that came too late for the request's definitions, and their instructions."""
         if not (self._mcp and self._mcp.unlisted):
             return ""
         return f"{directory(self._mcp.arrived(), ())}\n{self._mcp.instructions(late=True)}".strip()
+
+    def with_servers(self, reply: AssistantMessage) -> AssistantMessage:
+        """Says how its request offered MCP servers, so that later turns can keep the same definitions."""
+        if self._mcp is None:
+            return reply
+        return replace(reply, late_servers=self._mcp.unlisted, known_servers=self._mcp.known)
 
     def prime(self) -> None:
         """Start what a prompt would otherwise wait for. One that comes meanwhile joins in."""

@@ -130,7 +130,7 @@ class KeptReply(Struct, frozen=True, omit_defaults=True):
     at: float = 0  # for a thread: Unix time, and how long from then it is relied on
     lifetime_s: float = 0
     socket_id: str = ""  # otherwise: the WebSocket that it is kept for
-    proven: bool = False  # a gateway has shown that it keeps threads
+    proven: bool = False  # a gateway has shown that it keeps the conversation
 
 
 class AssistantMessage(StepRecord, frozen=True, tag="assistant"):
@@ -141,6 +141,7 @@ class AssistantMessage(StepRecord, frozen=True, tag="assistant"):
     boundary: int = 0  # how many compactions preceded the request that `usage` measures
     kept: KeptReply | None = None
     late_servers: tuple[str, ...] = ()  # MCP servers that the request's tools did not list
+    known_servers: tuple[str, ...] = ()  # those that its definitions were made from, if it had `mcp_search`
 
 
 class Intent(StepRecord, frozen=True, tag="intent"):

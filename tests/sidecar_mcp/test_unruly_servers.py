@@ -48,6 +48,27 @@ def test_a_search_waits_for_a_server_that_hung_on_its_list(project):
     assert list(project.offered()) == ["mcp__odd__late"]
 
 
+def test_a_server_added_to_a_session_with_a_search_keeps_the_definitions(project):
+    project.offer(tool("ping"))
+    project.configure(first=odd())
+    settings = {"mcp_inline_bytes": 0, "mcp_wait_ms": 20_000, "permission_mode": "full"}
+    project.turn(**settings)
+    before = project.model.requests[-1].json
+    project.configure(first=odd(), second=odd())
+    for _ in range(2):
+        project.turn(("mcp_call", {"name": "mcp__second__ping"}), **settings)
+        after = project.model.requests[-1].json
+        assert after["tools"] == before["tools"]
+        assert after["messages"][: len(before["messages"])] == before["messages"]
+    assert "second (1 tools): mcp__second__ping" in json.dumps(after["messages"])
+    assert project.heard("tools/call") == ["tools/call ping"] * 2
+
+    project.configure(second=odd())
+    project.turn(**settings)
+    listing = project.offered()["mcp_search"]["description"]
+    assert "- second" in listing and "- first" not in listing
+
+
 def test_pasted_config_works_and_a_bad_entry_is_named(project, npm):
     (project.folder / "note.txt").write_text("found")
     project.trust(

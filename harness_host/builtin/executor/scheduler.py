@@ -159,8 +159,8 @@ class RunningStep:
         only_thought = all(isinstance(block, Thinking) for block in reply.message.content)
         if not (reply.failure and only_thought):
             run.budget.count_step(reply.message.usage)
-            boundary, late_servers = run.conversation.context.boundary, run.runtime.late_servers
-            self._record(replace(reply.message, boundary=boundary, late_servers=late_servers))
+            message = replace(reply.message, boundary=run.conversation.context.boundary)
+            self._record(run.runtime.with_servers(message))
         return reply
 
     def _record(self, message: AssistantMessage) -> None:

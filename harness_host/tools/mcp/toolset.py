@@ -14,7 +14,7 @@ from harness_host.tools.mcp.servers import Ask, Servers
 from harness_host.tools.mcp.tool import McpTool, alias, matches
 from hotbed.protocol.events import McpServerUnavailable
 from hotbed.protocol.frames import LoadHarness
-from hotbed.protocol.records import Content, Exchange
+from hotbed.protocol.records import AssistantMessage, Content, Exchange
 from hotbed.protocol.sidecar import Fetch, Listed, Unavailable
 from hotbed.protocol.tokens import bytes_in
 from hotbed.settings.home import Home
@@ -34,6 +34,8 @@ class McpTools:
         self.unlisted: tuple[
             str, ...
         ] = ()  # the servers that the latest `tools` offered only through a search
+        self.known: tuple[str, ...] = ()  # the servers that it was made from, if it had a search
+        self._unnamed: tuple[str, ...] = ()  # the unlisted servers that its definitions do not even name
         self._lists, self._context = load.tool_lists, load.context
         # At most a tenth of a small window.
         self._budget = min(config.profile.settings.mcp_inline_bytes, bytes_in(context_window) // 10)
@@ -50,11 +52,26 @@ class McpTools:
     def _late(self) -> list[SourceRules]:
         return [source for source in self._sources if source.name not in self._lists]
 
-    def _to_leave_unlisted(self) -> tuple[str, ...]:
-        """A server that was late stays so until a compaction, since other tools would lose the provider's cache."""
+    def _last_reply(self) -> AssistantMessage | None:
+        """Since the latest compaction, which loses the provider's cache anyway."""
         steps = chain(reversed(self._context.kept), reversed(self._context.carried))
         last = next((step.reply for step in steps if isinstance(step, Exchange) and step.reply.model), None)
-        were_late = last.late_servers if last and last.boundary == self._context.boundary else ()
+        return last if last and last.boundary == self._context.boundary else None
+
+    def _added(self) -> tuple[str, ...]:
+        """The servers that are new to a conversation whose search can reach them with no change of definitions."""
+        last = self._last_reply()
+        known = set(last.known_servers if last else ())
+        added = [source for source in self._sources if source.name not in known]
+        removed = known - {source.name for source in self._sources}
+        if not known or removed or any(source.pinned for source in added):
+            return ()
+        return tuple(source.name for source in added)
+
+    def _to_leave_unlisted(self) -> tuple[str, ...]:
+        """A server that was late stays so until a compaction, since other tools would lose the provider's cache."""
+        last = self._last_reply()
+        were_late = (*last.late_servers, *self._added()) if last else ()
         return tuple(
             source.name
             for source in self._sources
@@ -68,7 +85,8 @@ class McpTools:
 
     def tools(self) -> list[Tool]:
         """The same for the same catalogues and conversation, whichever way and in whichever order they arrived."""
-        self.unlisted = self._to_leave_unlisted()
+        self.unlisted, self._unnamed = self._to_leave_unlisted(), self._added()
+        late = [name for name in self.unlisted if name not in self._unnamed]
         listed = (tool for tool in self._tools.values() if tool.rules.name not in self.unlisted)
         tools = sorted(listed, key=lambda tool: tool.name)
         inline = [tool for tool in tools if tool.spec.portable]
@@ -79,11 +97,17 @@ class McpTools:
         shown = set(inline := inline[:room])
         deferred = [tool for tool in tools if tool not in shown]
         # Whether a late server turns out to have resources must not change the tools.
-        may_have = (each for each in self._sources if each.name in self.unlisted or self._has_resources(each))
+        may_have = (
+            each
+            for each in self._sources
+            if each.name in late or (each.name in self._lists and self._has_resources(each))
+        )
         resources = [self._resources] if any(map(self._offers_resources, may_have)) else []
         if not deferred and not self.unlisted:
+            self.known = ()
             return [*inline, *resources]
-        search = Search(self._tools, self._gather, directory(deferred, self.unlisted))
+        self.known = tuple(source.name for source in self._sources if source.name not in self._unnamed)
+        search = Search(self._tools, self._gather, directory(deferred, late))
         return [*inline, search, Describe(self._tools), Relay(self._tools), *resources]
 
     def instructions(self, *, late: bool = False) -> str:
@@ -124,13 +148,16 @@ class McpTools:
 
     async def discover(self, reporter: Reporter) -> bool:
         if not self._late:
-            return self.unlisted != self._to_leave_unlisted()  # the context may have grown since priming
+            return self._is_outdated()  # the context may have grown since priming
         began_ns, known = monotonic_ns(), len(self._lists)
         for source, reason in (await self._await_late()).items():
             message = f"The tools of {source.name} are not available: {reason.rstrip('.')}."
             reporter.emit(McpServerUnavailable(source.name, source.required, reason, message))
         reporter.timed.setup["mcp_connect"] = monotonic_ns() - began_ns
-        return len(self._lists) > known or self.unlisted != self._to_leave_unlisted()
+        return len(self._lists) > known or self._is_outdated()
+
+    def _is_outdated(self) -> bool:
+        return (self.unlisted, self._unnamed) != (self._to_leave_unlisted(), self._added())
 
     async def _await_late(self, *, patient: bool = False) -> dict[SourceRules, str]:
         """Returns the sources that still have no catalogue, and why."""
