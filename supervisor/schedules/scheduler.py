@@ -98,7 +98,12 @@ class Scheduler:
                     "schedule_busy",
                     f"Its last run has not ended. `hotbed inbox cancel {last.session_id}` ends it.",
                 )
-            return await self._start(definition, progress)
+            try:
+                return await self._start(definition, progress)
+            except HotbedError as error:
+                raise HotbedError(
+                    error.type, f"{error.message} The run is stored, and starts once it can."
+                ) from None
 
     async def keep_time(self) -> None:
         """Until it is cancelled. With no schedule, it does not wake."""

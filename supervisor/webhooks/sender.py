@@ -61,6 +61,9 @@ class Sender:
             except sqlite3.Error as error:
                 log.warning("webhook_not_stored", webhook=self.webhook.name, error=str(error))
                 wait_s = self._pause()
+            except Exception:  # or no later message would be sent
+                log.exception("webhook_crashed", webhook=self.webhook.name)
+                wait_s = self._pause()
             if wait_s == 0:
                 continue
             if self._is_finishing:
