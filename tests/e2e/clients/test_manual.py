@@ -33,6 +33,10 @@ def test_curl_creates_a_session_and_streams_a_turn(serve, model):
     assert events[-1]["payload"]["status"] == "success"
 
 
+def test_a_batch_leaves_a_patch_for_each_task(daemon):
+    assert "2 tasks: 2 success." in run_opening_example("batches.md", daemon)
+
+
 def test_instructions_reach_the_model(daemon, model):
     run_opening_example("agent.md", daemon)
     assert b"Run the tests with: make check" in model.requests[0].body
