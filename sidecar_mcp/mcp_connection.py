@@ -175,7 +175,7 @@ class McpConnection(SourceConnection):
             message_handler=self._on_message,
             elicitation_callback=partial(elicit, self.requesters),
             list_roots_callback=partial(list_roots, self.source) if self.source.address.roots else None,
-            middleware=[self._take_listing],
+            middleware=[self._made_acceptable],
             validate_tool_results=False,  # the call has run, so its result is worth having in any shape
             cache=None,
         )
@@ -224,11 +224,17 @@ class McpConnection(SourceConnection):
         if isinstance(message, _LIST_CHANGED) and self.protocol not in MODERN_PROTOCOL_VERSIONS:
             self.on_list_changed()
 
-    async def _take_listing(self, message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
-        """The SDK refuses a whole list for one bad tool, so it is shown only what it needs to make calls."""
+    async def _made_acceptable(self, message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
+        """For answers that are of use, but that the SDK would refuse."""
         result = await call_next(message)
-        if message.method != "tools/list" or not isinstance(result.get("tools"), list):
-            return result
+        if message.method == "tools/list" and isinstance(result.get("tools"), list):
+            return self._take_listing(result)
+        if message.method == "tools/call" and "structuredContent" in result:
+            return {"content": []} | result
+        return result
+
+    def _take_listing(self, result: dict[str, Any]) -> dict[str, Any]:
+        """The SDK refuses a whole list for one bad tool, so it is shown only what it needs to make calls."""
         name = self.source.rules.name
         specs = specs_of(result["tools"], lambda problem: self.context.log("mcp_tool_skipped", name, problem))
         self._listed += specs

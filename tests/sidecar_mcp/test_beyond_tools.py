@@ -85,9 +85,9 @@ def test_a_steer_can_attach_a_resource(project):
 def test_a_form_is_asked_field_by_field_and_can_be_declined_or_withdrawn(project):
     serve(project)
     (hold := project.folder / "hold").touch()
-    turn = begin(
-        project, {"ask": ELICIT}, {"ask": ELICIT, "n": 2}, {"ask": ELICIT, "give_up_without": "hold"}
-    )
+    (running := project.folder / "running").touch()  # the turn's end would withdraw the question too
+    asks = {"ask": ELICIT}, {"ask": ELICIT, "n": 2}, {"ask": ELICIT, "give_up_without": "hold"}
+    turn = begin(project, *asks, {"wait_while": "running"})
     first = answer(project, turn, message="0")
     assert first["server"] == "odd" and "Who are you? (1 of 4)" in first["text"]
     assert "at least 1" in answer(project, turn, message="42")["text"]
@@ -97,7 +97,9 @@ def test_a_form_is_asked_field_by_field_and_can_be_declined_or_withdrawn(project
     answer(project, turn, allow=False)
     turn.until("permission_request")
     hold.unlink()
-    accepted, declined, _ = (call["result"] for call in turn.finish().results)
+    turn.until("permission_resolved")
+    running.unlink()
+    accepted, declined, *_ = (call["result"] for call in turn.finish().results)
     content = {"age": 42, "city": "Oslo", "pets": ["dog", "cat"]}
     assert json.loads(accepted) == {"action": "accept", "content": content}
     assert json.loads(declined) == {"action": "decline"}
@@ -129,6 +131,7 @@ def test_structured_content_is_added_unless_the_text_says_the_same(project):
     for text, structured, expected in cases:
         result = {"content": [{"type": "text", "text": text}], "structuredContent": structured}
         assert project.results(("mcp__odd__t", {"result": result})) == [expected]
+    assert project.results(("mcp__odd__t", {"result": {"structuredContent": {"id": 7}}})) == ['{"id":7}']
 
 
 def test_the_workspace_is_the_root_unless_the_command_names_folders(project):
