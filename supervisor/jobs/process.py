@@ -16,7 +16,6 @@ from hotbed.processes.groups import LINEAGE
 from hotbed.processes.programs import bare_command
 from hotbed.protocol.frames import StartJob
 from hotbed.sandbox.bash import script_arguments, unnamed_file
-from hotbed.sandbox.opening import open_sandbox
 from hotbed.sandbox.sandbox import Sandbox
 from hotbed.sandbox.spec import SandboxSpec
 from supervisor.jobs.output import JobCapture
@@ -41,6 +40,8 @@ class JobProcess:
         """Raises NoSandbox, OSError or ValueError."""
         try:
             if request.rights.sandbox:
+                from hotbed.sandbox.opening import open_sandbox  # few daemons need it, and none to start
+
                 spec = msgspec.json.decode(request.rights.sandbox, type=SandboxSpec)
                 self._sandbox = await open_sandbox(spec, self._start_child)
                 self._resources.callback(self._sandbox.close)
