@@ -32,6 +32,8 @@ class HistoryReducer:
     def __init__(self, replayed: frozenset[str] = frozenset()) -> None:
         self._replayed = replayed
         self._open = OpenCalls()
+        # A call can start mid-stream, so its result can precede its reply. These wait for it, by call id.
+        self._early: dict[str, records.ToolResult] = {}
 
     def reduce(self, document: Document) -> Iterator[Item]:
         header = msgspec.convert(document, _Header)
@@ -49,16 +51,29 @@ class HistoryReducer:
                 pass
             case records.AssistantMessage():
                 yield from self._reply_items(record)
+                yield from self._early_result_items(record)
             case records.ToolResult():
-                unseen = ShownCall("", "", None)
-                call = self._open.pop(self._open.key_of(record.call_id, unseen)) or unseen
-                call = msgspec.structs.replace(call, diff=record.diff)
-                yield items.CallEnded(call, records.text_of(record.content), failed=record.is_error)
-                if record.todos is not None:
-                    yield items.TodoList(list(record.todos))
+                yield from self._result_items(record)
 
     def finish(self) -> list[Item]:
         return self._open.abandon()
+
+    def _result_items(self, result: records.ToolResult) -> Iterator[Item]:
+        call = self._open.pop(self._open.key_of(result.call_id, ShownCall("", "", None)))
+        if call is None:
+            self._early[result.call_id] = result
+            return
+        call = msgspec.structs.replace(call, diff=result.diff)
+        yield items.CallEnded(call, records.text_of(result.content), failed=result.is_error)
+        if result.todos is not None:
+            yield items.TodoList(list(result.todos))
+
+    def _early_result_items(self, reply: records.AssistantMessage) -> Iterator[Item]:
+        """A result whose reply never comes, as at the start of a part of the history, is left out."""
+        early, self._early = self._early, {}
+        for result in early.values():
+            if (result.input_id, result.step) == (reply.input_id, reply.step):
+                yield from self._result_items(result)
 
     def _reply_items(self, reply: records.AssistantMessage) -> Iterator[Item]:
         for index, block in enumerate(reply.content):

@@ -96,3 +96,18 @@ def test_the_next_prompt_abandons_a_stored_call_that_has_no_result():
 
 def test_of_a_turn_that_is_replayed_a_history_shows_only_the_prompt():
     assert reduced(HistoryReducer(replayed=frozenset("b")))[-1] == items.UserText("b", "again")
+
+
+def test_a_result_that_was_stored_before_its_reply_is_shown_with_its_call():
+    def record(seq, kind, step, **fields):
+        return {"seq": seq, "type": kind, "input_id": "a", "step": step, **fields}
+
+    def result(seq, step, text):
+        return record(seq, "result", step, call_id="0", content=[{"type": "text", "text": text}])
+
+    call = {"type": "call", "id": "0", "name": "read", "arguments": "{}"}
+    stored = [result(1, 1, "its reply is cut off"), result(2, 2, "early")]
+    stored.append(record(3, "assistant", 2, content=[call]))
+    reducer = HistoryReducer()
+    start, end = [item for each in stored for item in reducer.reduce(each)] + reducer.finish()
+    assert end == items.CallEnded(start.call, "early", failed=False)
