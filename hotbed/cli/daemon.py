@@ -20,9 +20,12 @@ from hotbed.errors import HotbedError
 from hotbed.install.base import Service
 from hotbed.install.control import installed
 from hotbed.processes.programs import build_id, command
+from hotbed.protocol.jobs import JobInfo
 from hotbed.protocol.replies import Reloaded
 from hotbed.protocol.status import DaemonStatus, QueueStatus
 from hotbed.settings.home import Home
+from hotbed.ui.jobs import ended_with_daemon
+from hotbed.ui.terminal import report
 
 _POLL_S, _RESTART_POLL_S = 0.2, 0.05
 _EXPLAIN_AFTER_S = 3.0
@@ -91,6 +94,7 @@ def restart(force: bool) -> None:
     """Replace the daemon with the version that is installed now. Turns go on, and no prompt is refused."""
     warnings.simplefilter("ignore", OtherBuildWarning)  # its advice is to do this
     client = Client(autostart=False)
+    jobs = _running_jobs(client)
     try:
         before = now = read_reply(client.call("POST", "/v1/restart", {"force": force}), _Stopping)
     except NoDaemon:
@@ -115,8 +119,17 @@ def restart(force: bool) -> None:
         except NoDaemon:
             raise click.ClickException("The daemon has stopped instead. See `hotbed logs`.") from None
     click.echo(f"Restarted as {now.build}.", err=True)
+    for job in jobs:
+        report(ended_with_daemon(job))
     if now.build != build_id():
         click.echo(f"warning: This command is {build_id()}, from another installation.", err=True)
+
+
+def _running_jobs(client: Client) -> list[JobInfo]:
+    try:
+        return [read_reply(job, JobInfo) for job in client.jobs() if job["running"]]
+    except (HotbedError, OSError):  # the restart itself will say what is wrong
+        return []
 
 
 @click.command()

@@ -20,8 +20,11 @@ def job_table(jobs: Sequence[JobInfo]) -> list[str]:
 
 def left_running(document: Document) -> str:
     job = read_reply(document, JobInfo)
-    where = f" on port {_ports(job)}" if job.ports else ""
-    return f"Left running{where}: {_command(job)} (job {job.id}; `hotbed ps stop {job.id}` ends it)"
+    return f"Left running{_where(job)}: {_command(job)} (job {job.id}; `hotbed ps stop {job.id}` ends it)"
+
+
+def ended_with_daemon(job: JobInfo) -> str:
+    return f"Job {job.id}{_where(job)} no longer runs, and is not started again: {_command(job)}"
 
 
 def output_text(output: JobOutput) -> str:
@@ -33,6 +36,10 @@ def _state(job: JobInfo) -> str:
     if job.end_reason == "exited" and job.exit_code is not None:
         return f"exited {job.exit_code}" if job.exit_code >= 0 else f"signal {-job.exit_code}"
     return (job.end_reason or "running").replace("_", " ")
+
+
+def _where(job: JobInfo) -> str:
+    return f" on port {_ports(job)}" if job.ports else ""
 
 
 def _ports(job: JobInfo) -> str:

@@ -122,3 +122,10 @@ def test_a_runner_of_another_build_has_the_daemon_restart_and_loses_no_prompt(se
     assert [request.body.count(b"the prompt") for request in model.requests] == [1]
     assert daemon.status()["version"] == "0.0.0.upgraded"
     assert daemon.stop(signal.SIGTERM) == 0
+
+
+def test_a_restart_names_the_jobs_that_it_ends(serve, model):
+    daemon = serve()
+    model.say(Reply(calls=[("bash", {"command": "sleep 600", "background": True})]))
+    assert daemon.turn(daemon.session()).outcome == "success"
+    assert "no longer runs, and is not started again: sleep 600" in daemon.cli("restart").stderr
