@@ -77,7 +77,7 @@ class Chat:
                 )
             requesting.cancel()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._chat.leave(), _EXIT_LIMIT_S)
+                await asyncio.wait_for(self._chat.close(), _EXIT_LIMIT_S)
             self._pastes.close()
             self._screen.flush()
         with contextlib.suppress(asyncio.CancelledError):

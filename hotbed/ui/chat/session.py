@@ -15,6 +15,7 @@ from hotbed.protocol.effective_settings import EffectiveSettings
 from hotbed.protocol.replies import SessionDetail
 from hotbed.settings.harnesses import BUILT_IN
 from hotbed.ui import items
+from hotbed.ui.chat import unsent_outputs
 from hotbed.ui.chat.blocks import plain_text
 from hotbed.ui.chat.editor import Editor
 from hotbed.ui.chat.footer import Status, context_tokens
@@ -25,7 +26,7 @@ from hotbed.ui.chat.turns import FollowedTurns
 from hotbed.ui.chat.view import TurnView
 from hotbed.ui.chat.watch import Request, Watch
 from hotbed.ui.history import HistoryReducer
-from hotbed.ui.terminal import inert
+from hotbed.ui.terminal import counted, inert
 
 NO_MODEL = ("no_model", "no_key")
 _RECALLED_RECORDS = 60
@@ -47,6 +48,7 @@ class ChatSession:
         self.chosen = dict(settings)  # by flags and commands
         self.settings = dict(settings)  # the same, as far as they apply to this session
         self.workspace = ""
+        self._stored_id = session.id  # as the daemon spells it, since ids match in any case
         self.used_modes: list[str] = []  # those that turns ran in or that were named, the latest last
         self.status = Status()
         self.turns = FollowedTurns(screen.show, screen.refresh, editor.restore, self.status)
@@ -77,6 +79,10 @@ class ChatSession:
             self.screen.show(_welcome(self.session.id, self.workspace))
         if recall and info.turns:
             await self._recall(frozenset(active), is_planning=info.plan)
+        self._stored_id = info.session_id
+        if not self.client.url and (outputs := unsent_outputs.take(self.client.home, self._stored_id)):
+            self.shell.outputs[:0] = outputs
+            self.tell(f"{self._unsent_outputs()} goes with your next prompt.")
         for input_id in active:
             self.turns.add(await self.session.attach(input_id))
 
@@ -89,12 +95,18 @@ class ChatSession:
         await self.enter(recall=recall)
         await self.store_choices()
 
-    async def leave(self) -> None:
+    async def close(self) -> None:
+        """Leave the session for good, with the output of `!` commands kept for its next chat."""
+        is_kept = bool(self.shell.outputs) and self._keep_outputs()
+        await self.leave(remove_if_unused=not is_kept)
+
+    async def leave(self, *, remove_if_unused: bool = True) -> None:
         running = self.turns.holds_session
         self.watch.stop()
         await self.turns.detach()
-        with contextlib.suppress(HotbedError, OSError):
-            await self.session.remove_if_unused()
+        if remove_if_unused:
+            with contextlib.suppress(HotbedError, OSError):
+                await self.session.remove_if_unused()
         if running:
             self.tell(f"The turn goes on. To attach: hotbed chat --session {self.session.id}")
 
@@ -161,6 +173,21 @@ class ChatSession:
             raise
         await self.note_mode_used()
 
+    def _keep_outputs(self) -> bool:
+        if self.client.url:
+            self.tell(f"{self._unsent_outputs()} was not sent to the remote daemon.")
+            return False
+        try:
+            unsent_outputs.save(self.client.home, self._stored_id, self.shell.outputs)
+        except OSError as error:
+            self.screen.show(plain_text(f"{self._unsent_outputs()} cannot be kept: {error}", "red"))
+            return False
+        self.tell(f"{self._unsent_outputs()} waits for a prompt: hotbed chat --session {self.session.id}")
+        return True
+
+    def _unsent_outputs(self) -> str:
+        return f"The output of {counted(len(self.shell.outputs), 'command')}"
+
     async def _recall(self, replayed: frozenset[str], *, is_planning: bool) -> None:
         records = [record async for record in self.session.history(last=_RECALLED_RECORDS)]
         self.status.tokens = context_tokens(records)
@@ -168,8 +195,6 @@ class ChatSession:
         self.status.has_plan = is_planning and is_answered
         if len(records) == _RECALLED_RECORDS:
             self.tell(f"For what came before: hotbed sessions show {self.session.id}")
-        while records and records[0]["type"] == "result":  # its call is among those that are left out
-            del records[0]
         history, view = HistoryReducer(replayed), TurnView(self.screen.show, self.status)
         for record in records:
             for item in history.reduce(record):

@@ -33,7 +33,8 @@ async def run(command: str, folder: str, output: int) -> str:
 
 
 def for_the_model(command: str, output: str) -> str:
-    return _without_secrets(quoted_command(command, _shortened(output)))
+    """Secrets go first, since one that is cut in two would not be recognised."""
+    return quoted_command(_without_secrets(command), _shortened(_without_secrets(output)))
 
 
 def _shortened(output: str) -> str:

@@ -48,12 +48,14 @@ def test_a_turn_is_seen_as_it_happens_and_again_after_a_resume(terminal, model, 
     last = Reply("Done.", input_tokens=25_000)
     model.say(writing, Reply(calls=[("bash", {"command": command})]), last, "Heard.")
     daemon.env["HB_CONTEXT_WINDOW"] = "100000"
+    prices = "prices = { input = 0.0, output = 100000.0 }"
+    put(daemon.home / "config.toml", f"[providers.openai.models.scripted]\n{prices}\n")
     chat = terminal("chat", "--name", "seen", "!do", "it").sees("row 25")
     assert not (workspace / "long.txt").exists()
     writing.hold.set()
     chat.sees("✓ write long.txt +60").sees("  130")
     (workspace / "go").touch()
-    chat.sees("27 more lines").sees("openai/scripted · workspace mode · topic · 25% of 100k context")
+    chat.sees("27 more lines").sees("openai/scripted · workspace mode · topic · 25% of 100k context · $0.30")
     chat.type("\x0f").sees("  100\n  101")
     daemon.submit("seen", "from elsewhere", env=daemon.env)
     chat.sees("> from elsewhere\n  + from another client\n\nHeard.").sees("first token", 2)
@@ -80,4 +82,20 @@ def test_a_plan_changes_nothing_until_it_is_accepted_in_the_mode_that_was_last_u
     chat.type("\ry\r").sees("Allow?").sees("1 + new line").type("\r" + DOWN).sees("▸ y")
     assert not (workspace / "a.txt").exists()
     chat.type("\r").sees("Carried out.")
+    assert (workspace / "a.txt").exists()
+
+
+def test_a_commands_output_waits_for_the_next_prompt_in_a_later_chat(terminal, model):
+    first = terminal().sees("workspace mode").type("!echo $((6 * 7))nd\r").sees("✓ ! echo")
+    assert first.type("\x04").sees("The output of 1 command waits").exit_code() == 0
+    second = terminal("--continue").sees("The output of 1 command goes with your next prompt")
+    second.type("why?\r").sees("first token").type("and?\r").sees("first token", 2)
+    assert ["42nd" in request.prompt for request in model.requests] == [True, False]
+
+
+def test_run_goes_on_when_the_chat_answers_its_request(terminal, model, workspace):
+    model.say(WRITE, "Written.")
+    run = terminal("run", "--permission-mode", "ask", "write").sees("Allow?")
+    terminal("--continue").sees("Allow?").type("y\r").sees("Written.")
+    assert run.sees("no longer waits").sees("Written.").exit_code() == 0
     assert (workspace / "a.txt").exists()
