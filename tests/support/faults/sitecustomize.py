@@ -150,7 +150,6 @@ if PROGRAM in ("hotbed", "supervisor"):
     hotbed.failpoints.armed |= {
         "store.migration": lambda number: killed_if(f"killed_in_migration_{number}"),
         "store.fork_rewritten": lambda: killed_if("killed_after_fork_rewrite"),
-        "schedules.run_stored": lambda: killed_if("killed_at_run_stored"),
         "schedules.run_submitted": lambda: killed_if("killed_at_run_submitted"),
         "checkpoints.rewind_planned": lambda: killed_if("killed_at_rewind_planned"),
         "checkpoints.draft_written": lambda _: killed_if("killed_at_draft_written"),
