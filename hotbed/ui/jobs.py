@@ -9,11 +9,13 @@ from hotbed.protocol.jobs import JobInfo, JobOutput
 _COMMAND_SHOWN = 200  # characters
 
 
-def job_table(jobs: Sequence[JobInfo]) -> list[str]:
+def job_table(jobs: Sequence[JobInfo], *, with_sessions: bool = True) -> list[str]:
     if not jobs:
         return ["No jobs are running."]
-    rows = [("JOB", "SESSION", "STATE", "PORTS", "COMMAND")]
+    rows: list[tuple[str, ...]] = [("JOB", "SESSION", "STATE", "PORTS", "COMMAND")]
     rows += [(str(job.id), job.session_id, _state(job), _ports(job) or "-", _command(job)) for job in jobs]
+    if not with_sessions:
+        rows = [(job, *rest) for job, _, *rest in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 

@@ -1,5 +1,6 @@
 """A prompt with the files that it mentions, and how a prompt looks in the transcript."""
 
+import ast
 import json
 import os
 import re
@@ -22,6 +23,7 @@ _ATTACHED_IN_ALL = 200_000
 _SHOWN_LINES, _SHOWN_CHARACTERS = 12, 2000
 _WORD = re.compile(r'(?<!\S)\(*(@?)("(?:[^"\\\n]|\\.)+"|\S+)')
 _PUNCTUATION = ".,;:!?)'`，。、；：！？）"  # noqa: RUF001
+_REPR = re.compile(r"""(['"])(?:(?!\1)[^\\]|\\[\\'nrtxuU])*\1""")
 _ATTACHMENT = re.compile(r"\n\n<(file|command) (?:path|line)=([^\n]*)>\n(.*?)\n</\1>(?=\n\n<|\Z)", re.DOTALL)
 
 
@@ -66,9 +68,9 @@ def quoted_command(command: str, output: str) -> str:
 def prompt_block(text: str, remarks: list[str] | None = None) -> Block:
     """What was attached takes a line each."""
     listed = [
-        f"{name[1:-1]} ({counted(len(body.splitlines()), 'line')})"
+        f"{_without_quotes(name)} ({counted(len(body.splitlines()), 'line')})"
         if kind == "file"
-        else f"the output of {name[1:-1]}"
+        else f"the output of {_without_quotes(name)}"
         for kind, name, body in _ATTACHMENT.findall(text)
     ]
     below = [plain_text(f"+ {line}") for line in listed + (remarks or [])]
@@ -78,6 +80,14 @@ def prompt_block(text: str, remarks: list[str] | None = None) -> Block:
         return Block(_marked(whole, below))
     left_out = fold_mark(max(1, whole.count("\n") - start.count("\n")))
     return Block(_marked(start, [left_out, *below]), lambda: _marked(whole, below))
+
+
+def _without_quotes(name: str) -> str:
+    """A name is attached as its `repr`, but another client's prompt may hold anything there."""
+    try:
+        return str(ast.literal_eval(name)) if _REPR.fullmatch(name) else name
+    except (SyntaxError, ValueError):
+        return name
 
 
 def _marked(text: str, below: list[Text]) -> RenderableType:

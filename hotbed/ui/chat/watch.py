@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from hotbed.client.client import AsyncClient
+from hotbed.client.connection import NoDaemon
 from hotbed.client.feed import AsyncFeed
 from hotbed.client.session import AsyncSession
 from hotbed.errors import HotbedError
@@ -96,7 +97,11 @@ class Watch:
 
     async def _read_figures(self, session: AsyncSession) -> None:
         status = self._status
-        jobs = await session.jobs(autostart=False)  # first, so that a daemon that was stopped stays so
+        try:
+            jobs = await session.jobs(autostart=False)  # first, so that a daemon that was stopped stays so
+        except NoDaemon:
+            status.jobs = 0  # they have ended with it
+            return
         status.jobs = sum(job["running"] for job in jobs)
         usage = (await session.info()).get("usage", {})
         status.cost = shown_cost(usage) if usage.get("requests") else ""

@@ -67,6 +67,7 @@ def test_a_job_that_run_left_is_listed_shown_and_stopped(daemon, terminal, model
     assert "Left running: echo" in daemon.cli("run", "start it").stderr
     job = daemon.call("GET", "/v1/jobs")["jobs"][0]["id"]
     chat = terminal("chat", "--continue").sees(READY).type("/ps\r").sees("PORTS")
+    assert "SESSION" not in chat.text
     chat.type(f"/ps logs {job}\r").sees("42nd").type(f"/ps stop {job}\r").sees("is stopped")
     assert not daemon.call("GET", "/v1/jobs")["jobs"][0]["running"]
 

@@ -5,7 +5,7 @@ import pytest
 
 from hotbed.ui.chat.files import FileSearch
 from hotbed.ui.chat.pastes import Pastes
-from hotbed.ui.chat.prompts import ATTACHED_BYTES, attachments, mention, prompt_block
+from hotbed.ui.chat.prompts import ATTACHED_BYTES, attachments, mention, prompt_block, quoted_command
 from tests.e2e.agent.user import put
 from tests.e2e.clients.rig import PNG
 from tests.hotbed.ui.test_chat_view import text
@@ -67,3 +67,9 @@ def test_a_long_paste_is_a_label_until_it_is_sent():
     label = pastes.fold(pasted)
     assert (label, pastes.fold("a\rb"), pastes.fold("")) == ("[Paste 1: 9 lines]", "a\nb", "")
     assert pastes.unfolded(f"see {label}") == "see " + pasted.replace("\r", "")
+
+
+def test_an_attached_command_is_named_as_it_was_typed():
+    command = r"""printf '%s\n' "a b" """.strip()
+    shown = text([prompt_block("why?\n\n" + quoted_command(command, "a b"))], 100)
+    assert shown.splitlines()[-1] == f"  + the output of {command}"

@@ -11,7 +11,7 @@ from hotbed.ui.jobs import job_table, output_text
 async def ps(chat: ChatSession, argument: str) -> None:
     match argument.split():
         case []:
-            chat.tell("\n".join(job_table(await _jobs(chat))))
+            chat.tell("\n".join(job_table(await _jobs(chat), with_sessions=False)))
         case ["logs", job] if job.isdecimal():
             output = output_text(read_reply(await chat.session.job_output(int(job)), JobOutput))
             chat.tell(output or f"Job {job} has printed nothing.")
