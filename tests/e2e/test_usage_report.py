@@ -66,3 +66,9 @@ def test_every_request_is_reported_once_whatever_becomes_of_the_daemon(unstarted
     assert json.loads(daemon.cli("usage", "--since", "2d", "--json").stdout)["total"]["cost_usd"] == 1.13
     shown = daemon.cli("usage", "--by", "session", "--limit", "2").stdout
     assert "$1.13" in shown and "1 more" in shown and "\x1b" not in shown
+
+
+def test_a_homes_very_first_turn_is_priced_from_the_catalogue(serve, model):
+    daemon = serve(HB_CATALOGUE_FILE=None, HB_MODEL="openai/gpt-4o", HB_STANDBY=0)
+    model.say(Reply("ok", input_tokens=10_000))
+    assert daemon.turn(daemon.session()).events[-1]["payload"]["usage"]["cost_usd"] == 0.02501

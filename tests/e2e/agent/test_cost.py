@@ -66,6 +66,21 @@ def test_steps_turns_and_sessions_have_dollars_by_model(user, model):
         assert b'hotbed_cost_usd_total{model="anthropic/main"}' in response.read()
 
 
+def test_a_fallback_a_failed_turn_and_a_named_sub_agents_own_model_are_priced(user, model):
+    user.settings["fallback_model"] = FAST
+    helper = {"description": "Helps", "system_prompt": "Help.", "model": "anthropic/other"}
+    user.configure(f"{PRICES}[providers.anthropic.models.other]\nprices = {{ input = 100, output = 0 }}")
+    user.daemon.call("PATCH", f"/v1/sessions/{user.session}", {"agent": {"agents": {"helper": helper}}})
+    model.say(
+        Reply(status=529),
+        Reply(calls=[task("look", agent="helper")], input_tokens=100),
+        Reply("found", input_tokens=100),
+        Reply(status=401),
+    )
+    turn = user.turn()
+    assert (turn.outcome, costs(used(turn))) == ("auth_failed", {FAST: 0.1, "anthropic/other": 0.01})
+
+
 def test_a_sum_with_an_unknown_part_is_null(user, model):
     model.say(Reply("a", input_tokens=10), Reply("b", input_tokens=10))
     user.turn()
