@@ -11,6 +11,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.events import Todo
 from hotbed.protocol.frames import LiveRange
 from hotbed.protocol.records import Compaction, ConfigurationRecord, SessionSettings
+from hotbed.protocol.usage import Tally
 from hotbed.settings.home import Home
 from supervisor.store.charges import save_charge
 from supervisor.store.database import Database, Statement, locate_turn, mark_seen, save_session
@@ -35,6 +36,7 @@ class StoredSession:
         self.last_compaction: Compaction | None = None  # for runners that began before it
         self.maintenance = asyncio.Lock()
         self.deleted = False
+        self.spent = Tally() if is_new else None  # None until the ledger has read it
         self.is_renamed = bool(row.title and not row.turns)  # before its first turn, or since it was opened
         self._database = database
         self._is_new = is_new
@@ -105,6 +107,7 @@ class StoredSession:
     def use_index(self, row: SessionRow) -> None:
         """The database has caught up with the log."""
         self.row, self.journal.end = row, position(row.end_offset, row.end_seq)
+        self.spent = None
         self.revision += 1
 
     def add_writer(self) -> None:
@@ -168,6 +171,7 @@ class StoredSession:
         self.revision += 1
         turns, charges = map(locate_turn, index.turns.values()), map(save_charge, index.charges)
         await self._database.write(save_session(self.row), *turns, *charges)
+        self.spent = None
 
     async def advance_to(self, compaction: Compaction) -> None:
         """Once that record is in the log."""

@@ -38,6 +38,8 @@ class Ledger:
             os.urandom(8).hex(), session.id, input_id, now(), model, usage, cost_usd, partial, name
         )
         self._totals.add_charge(charge)
+        if session.spent is not None:
+            session.spent += Tally.of(charge)
         if not session.deleted:
             self._database.add_charge(charge)
         return charge
@@ -52,14 +54,17 @@ class Ledger:
         if session.asides.end and not session.deleted:
             await self._database.write(save_asides_end(session.id, session.asides.end.offset))
 
-    def spent(self, session_id: str) -> Tally:
-        return sum(self._database.tallies(session_id).values(), Tally())
+    def spent(self, session: StoredSession) -> Tally:
+        """It is kept in memory, since a turn under a limit needs it before its first request."""
+        if session.spent is None:
+            session.spent = sum(self._database.tallies(session.id).values(), Tally())
+        return session.spent
 
-    def allows(self, session_id: str, settings: TurnSettings, rates: Rates) -> bool:
+    def allows(self, session: StoredSession, settings: TurnSettings, rates: Rates) -> bool:
         """Whether the session's limit is sure to leave room for a request at those rates."""
         if settings.max_cost_usd is None or is_free(rates):
             return True
-        return bool(rates) and not has_reached(self.spent(session_id), settings.max_cost_usd)
+        return bool(rates) and not has_reached(self.spent(session), settings.max_cost_usd)
 
 
 def has_reached(spent: Tally, limit_usd: float) -> bool:

@@ -128,7 +128,7 @@ class Prefiller:
         if standby is None or profile.model is None:
             return
         its_rates = rates.get(profile.model.label, ())
-        if not (server or self._ledger.allows(session.id, profile.settings, its_rates)):
+        if not (server or self._ledger.allows(session.stored, profile.settings, its_rates)):
             return
         if _is_warm(session, known.cached, profile.model, standby, server):
             report.note_skipped("warm")

@@ -256,7 +256,9 @@ class Run:
 
     def _is_within_cost(self) -> bool:
         main = self._resolved.served.get("model")
-        return bool(main and self._ledger.allows(self._turn.session.id, self._profile.settings, main.rates))
+        return bool(
+            main and self._ledger.allows(self._turn.session.stored, self._profile.settings, main.rates)
+        )
 
     # What the runner sends.
 

@@ -66,7 +66,7 @@ class Spending:
         result, rates = RequestResult(asked.request_id), self.rates.get(asked.model, ())
         if self._limit_usd is None or is_free(rates):
             return result
-        spent = self._ledger.spent(self._turn.session.id)
+        spent = self._ledger.spent(self._turn.session.stored)
         if has_reached(spent, self._limit_usd):
             result.at_cost_limit = True
         elif not (rates or self._resolved.profile.harness):
@@ -125,7 +125,7 @@ class Spending:
     def _warn_if_incomplete(self) -> None:
         if self._limit_usd is None or self._has_warned:
             return
-        if unknown := self._ledger.spent(self._turn.session.id).unknown:
+        if unknown := self._ledger.spent(self._turn.session.stored).unknown:
             self._has_warned = True
             message = (
                 f"The cost of {unknown} of this session's requests is not known, or only in part. "
