@@ -9,7 +9,6 @@ import click
 from hotbed.batch.task_runner import open_task_runner
 from hotbed.cli.batch import CONCURRENCY, queue_option, store_option
 from hotbed.settings.declared import PermissionMode
-from hotbed.ui.terminal import report
 
 
 @click.command()
@@ -58,20 +57,12 @@ def worker(
     ceiling = WorkerCeiling(permission_mode, hosts, readable, repos)
 
     async def serve() -> None:
-        client, stopping = await connect(address), asyncio.Event()
+        client = await connect(address)
         async with open_task_runner(concurrency) as runner:
             await runner.require_model(None)
             taker = TaskWorker(runner, ceiling, store)
-
-            def stop() -> None:
-                if stopping.is_set():
-                    taker.give_up_tasks()
-                else:
-                    report("Stopping once the tasks under way are over. A second signal gives them up.")
-                    stopping.set()
-
             for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, stop)
-            await taker.serve(client, queue, concurrency, stopping)
+                asyncio.get_running_loop().add_signal_handler(number, taker.stop)
+            await taker.serve(client, queue, concurrency)
 
     asyncio.run(serve())

@@ -186,6 +186,7 @@ def test_a_workers_ceiling_holds_and_large_files_and_keys_stay_out_of_temporal(f
     results = results_in(fleet.out)
     assert results["greedy"]["status"] == "success" and not outside.exists()
     assert "connected" not in results["greedy"]["answer"] + results["greedy"]["check"]["output"]
+    assert not list((worker.daemon.home / "package-caches").glob("*"))
     assert results["foreign"]["error"]["type"] == "forbidden"
     git(fleet.repo, "apply", fleet.out / "large.patch")
     summed = subprocess.run(["cksum", "blob"], cwd=fleet.repo, capture_output=True, text=True)
@@ -201,3 +202,13 @@ def test_a_workers_ceiling_holds_and_large_files_and_keys_stay_out_of_temporal(f
     assert results_in(fleet.out)["unshared"]["error"]["type"] == "too_large"
     (kept,) = (worker.daemon.home / "batches" / "unsent").iterdir()
     assert json.loads((kept / "result").read_text())["status"] == "success" and (kept / "patch").exists()
+
+
+def test_a_worker_whose_daemon_cannot_start_leaves_the_task_to_another(fleet):
+    broken = fleet.worker("broken").start()
+    broken.daemon.stop(signal.SIGKILL)
+    (broken.daemon.home / "config.toml").write_text("not a config")
+    batch = fleet.start(*fleet.command({"id": "only", "prompt": "Hello."}))
+    assert broken.process.wait(60) == 2
+    fleet.worker("healthy").start()
+    assert batch.wait(60) == 0

@@ -11,6 +11,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import Worker
 
+from hotbed.batch.daemon_link import DaemonUnavailable
 from hotbed.batch.fleet.ceiling import WorkerCeiling
 from hotbed.batch.fleet.connection import identity
 from hotbed.batch.fleet.messages import ACTIVITY, Assignment, Outcome
@@ -32,10 +33,12 @@ _NO_LIMIT = timedelta(days=30)
 class TaskWorker:
     def __init__(self, runner: TaskRunner, ceiling: WorkerCeiling, store: Path | None) -> None:
         self._runner, self._ceiling, self._store = runner, ceiling, store
+        self._stopping = asyncio.Event()
+        self._failure: DaemonUnavailable | None = None
         self._running: set[asyncio.Task[Outcome]] = set()
 
-    async def serve(self, client: Client, queue: str, concurrency: int, stopping: asyncio.Event) -> None:
-        """After `stopping` it takes no task, and returns once those that it has are over. Raises HotbedError."""
+    async def serve(self, client: Client, queue: str, concurrency: int) -> None:
+        """Returns after `stop`, once its tasks are over. Raises HotbedError."""
         try:
             async with Worker(
                 client,
@@ -49,13 +52,20 @@ class TaskWorker:
                 graceful_shutdown_timeout=_NO_LIMIT,
             ):
                 report(f"{identity()} takes tasks from the queue {queue}.")
-                await stopping.wait()
+                await self._stopping.wait()
         except RuntimeError as error:
             raise HotbedError("temporal_failed", f"The worker cannot go on: {error}") from None
+        if self._failure:
+            raise self._failure
 
-    def give_up_tasks(self) -> None:
-        for running in self._running:
-            running.cancel()
+    def stop(self) -> None:
+        """Take no further task. A second call gives up those under way."""
+        if self._stopping.is_set():
+            for running in self._running:
+                running.cancel()
+        else:
+            report("Stopping once the tasks under way are over. A second signal gives them up.")
+            self._stopping.set()
 
     @activity.defn(name=ACTIVITY)
     async def run_task(self, payload: bytes) -> bytes:
@@ -70,6 +80,10 @@ class TaskWorker:
         except asyncio.CancelledError:
             report(f"{task.id}: stopped")
             return Outcome("lost", is_contained, "its worker was stopped").encoded()
+        except DaemonUnavailable as error:  # or this worker would take every task, and lose each
+            self._failure = error
+            self._stopping.set()
+            return Outcome("lost", is_contained, "its worker had no daemon").encoded()
         finally:
             self._running.remove(running)
 
