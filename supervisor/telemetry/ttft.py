@@ -150,7 +150,7 @@ def ttft_line(turn: FinishedTurn) -> str:
         "scripted": timing.scripted and "true",
     }
     fields |= {key: value for key, value in extras.items() if value}
-    cost = turn.usage.get("cost_usd")
+    cost = turn.usage.get("cost_usd") if turn.usage.get("requests") else None
     fields |= {
         "model": quote(turn.model[:200], safe="/:@+", errors="replace") or None,
         "build": build_id(),
