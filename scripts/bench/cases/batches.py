@@ -146,7 +146,7 @@ def _start_batch(
     write_tasks(
         tasks, *({"id": str(number), "repo": str(repo), "prompt": _PROMPT} for number in range(count))
     )
-    command = [daemon.build.program, "batch", tasks, "--out", out, *options]
+    command = [str(daemon.build.program), "batch", str(tasks), "--out", str(out), *options]
     with open(out / "printed", "wb") as printed:
         return subprocess.Popen(command, env=daemon.variables, stdout=printed, stderr=printed), out
 
