@@ -11,7 +11,7 @@ import hotbed
 from hotbed.errors import HotbedError
 from hotbed.policy.project import project_of
 from hotbed.sandbox import protected
-from hotbed.sandbox.paths import is_within
+from hotbed.sandbox.paths import is_within, is_within_any
 from hotbed.sandbox.spec import SandboxSpec
 from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import TurnSettings, narrowed
@@ -57,7 +57,7 @@ def checked(ceiling: Ceiling) -> Ceiling:
 
 
 def includes(ceiling: Ceiling, path: str) -> bool:
-    return _is_within_any(path, ceiling.folders)
+    return is_within_any(path, ceiling.folders)
 
 
 def covers(outer: Ceiling, inner: Ceiling | None) -> bool:
@@ -66,7 +66,7 @@ def covers(outer: Ceiling, inner: Ceiling | None) -> bool:
         inner is not None
         and narrowed(inner.mode, outer.mode) == inner.mode
         and all(includes(outer, folder) for folder in inner.folders)
-        and all(_is_within_any(folder, (*outer.folders, *outer.readable)) for folder in inner.readable)
+        and all(is_within_any(folder, (*outer.folders, *outer.readable)) for folder in inner.readable)
         and set(inner.hosts) <= set(outer.hosts)
         and set(inner.mcp_servers) <= set(outer.mcp_servers)
     )
@@ -119,7 +119,7 @@ def confined(ceiling: Ceiling, spec: SandboxSpec) -> SandboxSpec:
         spec,
         writable=(spec.workspace, *_included(ceiling, spec.writable)),
         temp=(),
-        closed=tuple(top for top in tops if not (os.path.islink(top) or _is_within_any(top, opened))),
+        closed=tuple(top for top in tops if not (os.path.islink(top) or is_within_any(top, opened))),
         readable=(*spec.readable, *opened),
         shared=ceiling.folders,
     )
@@ -127,7 +127,3 @@ def confined(ceiling: Ceiling, spec: SandboxSpec) -> SandboxSpec:
 
 def _included(ceiling: Ceiling, paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(path for path in paths if includes(ceiling, os.path.realpath(path)))
-
-
-def _is_within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(is_within(path, folder) for folder in folders)

@@ -11,7 +11,7 @@ from hotbed.policy.protected_files import protected_files
 from hotbed.policy.secret_files import secret_files, user_homes
 from hotbed.policy.temp_folders import temp_folders
 from hotbed.sandbox import protected
-from hotbed.sandbox.paths import Resolver, is_redirectable, is_within
+from hotbed.sandbox.paths import Resolver, is_redirectable, is_within, is_within_any
 from hotbed.sandbox.rules import Access, PathRules
 from hotbed.sandbox.spec import SandboxSpec, rules_for
 from hotbed.settings.ceiling import Ceiling
@@ -62,18 +62,18 @@ class Folders:
 
     def is_writable(self, path: str) -> bool:
         """Leaving aside whether it is protected."""
-        return _is_within_any(path, self._writable) or self._rules.is_writable(path)
+        return is_within_any(path, self._writable) or self._rules.is_writable(path)
 
     def is_readable(self, path: str) -> bool:
         """Whether the user, or Hotbed, has named it for the agent's use."""
-        return _is_within_any(path, (*self._readable, *self._readable_roots)) or self.is_writable(path)
+        return is_within_any(path, (*self._readable, *self._readable_roots)) or self.is_writable(path)
 
     def is_hidden(self, path: str) -> bool:
-        return _is_within_any(_folded(path), self._hidden)
+        return is_within_any(_folded(path), self._hidden)
 
     def is_exempt(self, path: str) -> bool:
         """Whether it is in a readable folder inside a hidden one."""
-        return _is_within_any(path, self._exempt)
+        return is_within_any(path, self._exempt)
 
     def is_secret(self, path: str) -> bool:
         return self._folded_rules.access(_folded(path)) is Access.NONE and not self.is_hidden(path)
@@ -95,9 +95,9 @@ class Folders:
         stores = {path: resolver.real(path) for path in secret_files(env)}
         # A history file that is a link to /dev/null, say, is no store.
         stores = {path: real for path, real in stores.items() if not real.startswith("/dev/")}
-        given = {*self._writable, *(r for r in stores.values() if _is_within_any(r, self._readable_roots))}
+        given = {*self._writable, *(r for r in stores.values() if is_within_any(r, self._readable_roots))}
         # A home is not temporary, wherever it lies.
-        homes = [h for h in user_homes(env) if not _is_within_any(os.path.realpath(h), self._writable)]
+        homes = [h for h in user_homes(env) if not is_within_any(os.path.realpath(h), self._writable)]
         spec = SandboxSpec(
             workspace=self.workspace,
             writable=(*self.writable, *([git] if git else [])),
@@ -129,10 +129,6 @@ class Folders:
         """Where two names fold to one, the stricter rule counts."""
         entries = sorted(self._rules.entries.items(), key=lambda entry: entry[1], reverse=True)
         return PathRules({_folded(path): access for path, access in entries})
-
-
-def _is_within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(is_within(path, folder) for folder in folders)
 
 
 def _folded(path: str) -> str:

@@ -32,7 +32,7 @@ from hotbed.policy.project import project_of
 from hotbed.policy.secret_variables import without_secret_variables
 from hotbed.protocol.jobs import JobRights
 from hotbed.protocol.network import NetworkSpec
-from hotbed.sandbox.paths import is_within
+from hotbed.sandbox.paths import is_within_any
 from hotbed.sandbox.spec import SandboxSpec
 from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import MODES, PermissionMode, TurnSettings, narrowed
@@ -159,7 +159,7 @@ class Policy:
             return "use a workspace that has been replaced by a link"
         match effect:
             case ReadFile(path):
-                is_open = not (folders.is_secret(path) or any(is_within(path, f) for f in _KERNEL_FOLDERS))
+                is_open = not (folders.is_secret(path) or is_within_any(path, _KERNEL_FOLDERS))
                 return None if is_open else f"read {path}"
             case WriteFile(path):
                 is_open = folders.is_writable(path) and not (
@@ -220,7 +220,7 @@ class Policy:
         if self.folders.is_secret(path):
             return Ask(f"Read {path}, which may hold credentials and is not in HB_READABLE_ROOTS")
         # In the other modes a command could read it unasked.
-        asks = self._mode == "ask" or self._under_ask or any(is_within(path, f) for f in _KERNEL_FOLDERS)
+        asks = self._mode == "ask" or self._under_ask or is_within_any(path, _KERNEL_FOLDERS)
         if asks and not self.folders.is_readable(path):
             return Ask(f"Read {path}, which is outside the workspace and HB_READABLE_ROOTS")
         return Allow()
@@ -339,6 +339,11 @@ class Policy:
 
 def mode_in_force(settings: TurnSettings) -> PermissionMode:
     return "read-only" if settings.plan else settings.permission_mode
+
+
+def for_sandboxed_commands(settings: TurnSettings) -> TurnSettings:
+    """A turn in `full` mode has no sandbox, so these are an earlier turn's jobs, and gain nothing from it."""
+    return replace(settings, permission_mode=narrowed(settings.permission_mode, "workspace"))
 
 
 def narrowed_to_read_only(profile: Profile) -> Profile:

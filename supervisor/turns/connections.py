@@ -2,13 +2,10 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from hotbed.policy.effects import ConnectFromCommand
-from hotbed.policy.policy import Allow, Ask, Deny, Policy, Verdict
+from hotbed.policy.policy import Allow, Ask, Deny, Policy, Verdict, for_sandboxed_commands
 from hotbed.policy.rules import offered_rules, subjects_of
 from hotbed.protocol.events import NETWORK_TOOL, PermissionRequested
-from hotbed.settings.declared import narrowed
 from hotbed.settings.home import Home
 from supervisor.profiles.resolved import Resolved
 from supervisor.rules import Rules
@@ -59,9 +56,7 @@ class SessionConnections:
         if (resolved := self._resolved()) is None:
             return None
         workspace = self._session.stored.row.workspace
-        # A turn without a sandbox asks for no connection, so this is from an earlier turn's job.
-        settings = resolved.profile.settings
-        settings = replace(settings, permission_mode=narrowed(settings.permission_mode, "workspace"))
+        settings = for_sandboxed_commands(resolved.profile.settings)
         return Policy(
             settings, workspace, self._home, spill=self._home.spill, ceiling=resolved.profile.ceiling
         )
