@@ -4,15 +4,14 @@ import json
 import os
 import sys
 import threading
-from pathlib import Path
 
 import click
 
-from cache.durable import make_folders, replacing
 from hotbed.client.blocking import Client
 from hotbed.client.connection import Document
 from hotbed.client.replies import read_reply
 from hotbed.client.requests import caller
+from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
 from hotbed.protocol.replies import CheckedServers, IntegrationProgress, LoginProgress
 from hotbed.protocol.sidecar import LIST_TIMEOUT_S, START_TIMEOUT_S, Health
@@ -20,6 +19,7 @@ from hotbed.settings.config import CONFIG_LIMIT
 from hotbed.settings.fingerprints import FileFingerprints
 from hotbed.settings.home import Home
 from hotbed.settings.mcp_file import McpFile, parse_entry, parse_oauth, workspace_mcp_file
+from hotbed.settings.user_files import write_edited
 from hotbed.ui.terminal import counted, one_line
 
 _PROJECT = click.option("--project", is_flag=True, help="In this folder's .mcp.json, not your own mcp.json.")
@@ -222,12 +222,7 @@ def _open(project: bool) -> McpFile:
 
 
 def _save(file: McpFile) -> None:
-    path = Path(file.path).resolve()  # it may be a link into someone's dotfiles
-    make_folders(path.parent)
-    mode = path.stat().st_mode if path.exists() else 0o600
-    with replacing(path) as draft:
-        os.fchmod(draft.fileno(), mode)
-        draft.write(json.dumps(file.document, indent=2, ensure_ascii=False).encode(errors="replace") + b"\n")
+    write_edited(file.path, well_formed(json.dumps(file.document, indent=2, ensure_ascii=False)) + "\n")
 
 
 def _report(change: str, project: bool) -> None:

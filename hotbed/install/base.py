@@ -85,11 +85,10 @@ def service_name(home: Home, *, shared: bool = False) -> str:
 
 def write_public(path: str, text: str) -> None:
     """Whole or not at all, since it may be the only copy of the service's settings."""
-    from hotbed.settings.keys import write_private
+    from hotbed.settings.user_files import write_edited
 
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    write_private(os.path.realpath(path), text)
-    os.chmod(path, 0o644)
+    write_edited(path, text, 0o644)
 
 
 def call(*argv: str, check: bool = True, given: str = "") -> subprocess.CompletedProcess[str]:

@@ -5,14 +5,12 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from pathlib import Path
 
-from cache.durable import replacing
 from hotbed.errors import HotbedError
-from hotbed.settings.config import CONFIG_LIMIT
 from hotbed.settings.declared import TOKEN_VARIABLE
 from hotbed.settings.home import Home
 from hotbed.settings.providers import Env, layered
+from hotbed.settings.user_files import read_private, write_private
 from hotbed.settings.vendors import Provider
 
 _ASSIGNMENT = re.compile(r"\s*(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=([^\0]*)")
@@ -38,33 +36,6 @@ def save_keys(home: Home, keys: Env) -> None:
 def over_keys(keys: Env, env: Env, providers: Mapping[str, Provider]) -> dict[str, str]:
     """The file was saved from some earlier shell, so its server is not where a different key belongs."""
     return layered(keys, env, providers, rotating=False)
-
-
-def read_private(path: str) -> str:
-    """Empty if there is no such file."""
-    if not os.path.isfile(path):
-        return ""
-    try:
-        status = os.stat(path)
-        if status.st_mode & 0o077:
-            raise HotbedError(
-                "bad_setting", f"{path} is open to others. Run `chmod 600 {shlex.quote(path)}`."
-            )
-        if status.st_size > CONFIG_LIMIT:
-            raise HotbedError("bad_setting", f"{path} is larger than {CONFIG_LIMIT} bytes.")
-        with open(path, encoding="utf-8-sig") as file:
-            return file.read()
-    except UnicodeDecodeError:
-        raise HotbedError("bad_setting", f"{path} is not UTF-8. Save it as UTF-8.") from None
-    except OSError as error:
-        raise HotbedError("bad_setting", f"Cannot read {path}: {error.strerror}.") from None
-
-
-def write_private(path: str, text: str) -> None:
-    """Whole or not at all, and never readable by others."""
-    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-    with replacing(Path(path)) as draft:
-        draft.write(text.encode())
 
 
 def _entries(path: str) -> list[tuple[str, str, str]]:

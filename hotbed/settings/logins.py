@@ -1,7 +1,5 @@
 """What `hotbed login` saves: a provider's variables in the keys file, and the model in `config.toml`."""
 
-import os
-import stat
 from collections.abc import Collection, Mapping
 
 import tomlkit
@@ -10,8 +8,9 @@ from hotbed.settings.clouds import AWS_REGION, VERTEX_PROJECT, VERTEX_REGION
 from hotbed.settings.config import CONFIG_LIMIT, Config, parse_config
 from hotbed.settings.fingerprints import FileFingerprints
 from hotbed.settings.home import Home
-from hotbed.settings.keys import read_keys, save_keys, write_private
+from hotbed.settings.keys import read_keys, save_keys
 from hotbed.settings.providers import key_variables, vendor_of
+from hotbed.settings.user_files import write_edited
 from hotbed.settings.vendors import Provider
 
 _CLOUD_VARIABLES = {
@@ -48,10 +47,7 @@ def save_model(home: Home, model: str | None) -> None:
         document.pop("model", None)
     else:
         document["model"] = model
-    path = os.path.realpath(home.config_file)
-    mode = 0o600 if content is None else stat.S_IMODE(os.stat(path).st_mode)
-    write_private(path, document.as_string())
-    os.chmod(path, mode)
+    write_edited(home.config_file, document.as_string())
 
 
 def _config_content(home: Home) -> bytes | None:

@@ -13,7 +13,7 @@ from aiohttp import web
 from hotbed.errors import HotbedError
 from hotbed.settings.declared import TOKEN_VARIABLE, DaemonSettings
 from hotbed.settings.home import Home
-from hotbed.settings.keys import read_private, write_private
+from hotbed.settings.user_files import read_private, write_private
 
 _VALID_TOKEN = re.compile(r"[!-~]{16,1024}")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]*)?")

@@ -12,7 +12,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.events import now
 from hotbed.protocol.webhooks import MessageType, NewWebhook
 from hotbed.settings.addresses import is_private
-from hotbed.settings.keys import read_private, write_private
+from hotbed.settings.user_files import read_private, write_private
 
 SECRET_PREFIX = "whsec_"
 _KEY_BYTES = range(24, 65)  # as Standard Webhooks has it
