@@ -75,7 +75,7 @@ def _agent_files(reader: Reader) -> Iterator[AgentFile]:
                 if text := reader.text(path, from_user=from_user):
                     yield _parse(path, text, from_user)
             except (HotbedError, ValueError) as error:
-                reader.warnings.append(f"The agent {path} is left out: {str(error).removesuffix('.')}.")
+                reader.leave_out("agent", path, error)
 
 
 def _folders(reader: Reader) -> dict[Path, bool]:
@@ -87,12 +87,7 @@ def _folders(reader: Reader) -> dict[Path, bool]:
 
 
 def _markdown_in(reader: Reader, folder: Path, depth: int) -> Iterator[Path]:
-    try:
-        names = reader.inputs.names(str(folder))
-    except OSError as error:
-        reader.warnings.append(f"The agents in {folder} are left out: {error.strerror}.")
-        return
-    for name in names:
+    for name in reader.names_in(folder, "agent"):
         if name.startswith(".") or name.lower() == "readme.md":
             continue
         if name.lower().endswith(".md"):

@@ -70,6 +70,17 @@ class Reader:
         folders[Path(self.home.config, name)] = True
         return folders | {user_home / shared / name: True for shared in _SHARED}
 
+    def names_in(self, folder: Path, kind: str) -> Sequence[str]:
+        """Nothing, with a warning, if that folder of files of that kind cannot be listed."""
+        try:
+            return self.inputs.names(str(folder))
+        except OSError as error:
+            self.warnings.append(f"The {kind}s in {folder} are left out: {error.strerror}.")
+            return ()
+
+    def leave_out(self, kind: str, path: Path | str, reason: Exception | str) -> None:
+        self.warnings.append(f"The {kind} {path} is left out: {str(reason).removesuffix('.')}.")
+
     def is_private(self, path: Path) -> bool:
         return any(real(path).is_relative_to(real(folder)) for folder in (self.home.config, self.home.state))
 

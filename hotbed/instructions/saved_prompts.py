@@ -47,7 +47,7 @@ def read_saved_prompt(reader: Reader, file: PromptFile) -> SavedPrompt | None:
     try:
         fields, body = split_front_matter(reader.text(file.path, from_user=file.from_user))
     except (HotbedError, ValueError) as error:
-        reader.warnings.append(f"The saved prompt {file.path} is left out: {str(error).removesuffix('.')}.")
+        reader.leave_out("saved prompt", file.path, error)
         return None
     if not body:
         return None

@@ -35,12 +35,12 @@ def find_skills(reader: Reader) -> dict[str, Skill]:
             text = reader.text(path, from_user=from_user)
             skill = _parse(path, text) if text else None
         except (HotbedError, ValueError) as error:
-            reader.warnings.append(f"The skill {path} is left out: {str(error).removesuffix('.')}.")
+            reader.leave_out("skill", path, error)
             continue
         if skill:
             winner = skills.setdefault(command_for(skill.name), skill)
             if winner is not skill and hash(text) not in texts:  # installers copy a skill for each agent
-                reader.warnings.append(f"The skill {path} is left out: {winner.path} has the same name.")
+                reader.leave_out("skill", path, f"{winner.path} has the same name")
             texts.add(hash(text))
     return skills
 
@@ -48,16 +48,11 @@ def find_skills(reader: Reader) -> dict[str, Skill]:
 def _skill_files(reader: Reader) -> Iterator[tuple[Path, bool]]:
     """Each with whether it is the user's own."""
     for folder, from_user in reader.shared_folders("skills").items():
-        try:
-            names = reader.inputs.names(str(folder))
-        except OSError as error:
-            reader.warnings.append(f"The skills in {folder} are left out: {error.strerror}.")
-            continue
-        for name in names:
+        for name in reader.names_in(folder, "skill"):
             if well_formed(name) == name:
                 yield folder / name / "SKILL.md", from_user
             else:
-                reader.warnings.append(f"The skill {folder / name} is left out: its name is not UTF-8.")
+                reader.leave_out("skill", folder / name, "its name is not UTF-8")
 
 
 def _parse(path: Path, text: str) -> Skill:
