@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 
 from hotbed.batch.output_folder import OutputFolder
 from hotbed.batch.results import TaskResult
-from hotbed.ui.terminal import counted, one_line, report
+from hotbed.ui.costs import dollars
+from hotbed.ui.terminal import counted, in_columns, one_line, report
 
 _MOST_ROWS = 50
 _COLUMNS = ("TASK", "STATUS", "CHECK", "COST", "TIME", "ANSWER OR ERROR")
@@ -50,12 +51,11 @@ def closing_table(out: OutputFolder, task_ids: Collection[str]) -> Iterator[str]
         if len(rows) <= _MOST_ROWS and (len(task_ids) <= _MOST_ROWS or result.status != "success"):
             rows.append(_row(result))
     if len(rows) > 1:
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        yield from in_columns(rows)
     if unfinished := len(task_ids) - sum(counts.values()):
         counts["unfinished"] = unfinished
     tally = ", ".join(f"{count} {status}" for status, count in counts.items())
-    cost = _dollars(cost_usd)
+    cost = dollars(cost_usd)
     if unpriced:
         cost = f"at least {cost}, and not known for {counted(unpriced, 'task')}" if cost_usd else "unknown"
     yield f"{counted(len(task_ids), 'task')}: {tally}. Cost: {cost}."
@@ -64,7 +64,7 @@ def closing_table(out: OutputFolder, task_ids: Collection[str]) -> Iterator[str]
 
 def _row(result: TaskResult) -> tuple[str, str, str, str, str, str]:
     check = "-" if result.check is None else "passed" if result.check.passed else "failed"
-    cost = "-" if result.cost_usd is None else _dollars(result.cost_usd)
+    cost = "-" if result.cost_usd is None else dollars(result.cost_usd)
     return (
         result.id,
         result.status,
@@ -86,7 +86,3 @@ def _detail(result: TaskResult) -> str:
         ending = "ran out of time" if code is None else f"exited with {code}"
         return f"The check {ending}. {result.check.output.strip().rpartition(chr(10))[2]}"
     return result.error.message if result.error else result.answer
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:,.{2 if amount >= 1 else 4}f}"

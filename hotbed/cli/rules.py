@@ -9,6 +9,7 @@ from urllib.parse import quote
 import click
 import msgspec
 
+from hotbed.cli.options import json_option
 from hotbed.client.blocking import Client
 from hotbed.client.replies import read_reply
 from hotbed.client.requests import query
@@ -28,7 +29,7 @@ def rules(context: click.Context) -> None:
 
 @rules.command("list")
 @click.option("--here", is_flag=True, help="Only those that a new session in the current folder would have.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, an object to a line.")
+@json_option
 def list_rules(here: bool, as_json: bool) -> None:
     """List rules, with the id that revokes each."""
     target = "/v1/rules" + query(workspace=Client().workspace() if here else None)

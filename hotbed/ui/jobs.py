@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hotbed.client.connection import Document
 from hotbed.client.replies import read_reply
 from hotbed.protocol.jobs import JobInfo, JobOutput
+from hotbed.ui.terminal import in_columns
 
 _COMMAND_SHOWN = 200  # characters
 
@@ -16,8 +17,7 @@ def job_table(jobs: Sequence[JobInfo], *, with_sessions: bool = True) -> list[st
     rows += [(str(job.id), job.session_id, _state(job), _ports(job) or "-", _command(job)) for job in jobs]
     if not with_sessions:
         rows = [(job, *rest) for job, _, *rest in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return in_columns(rows)
 
 
 def left_running(document: Document) -> str:

@@ -1,6 +1,5 @@
 """A change to a file, with line numbers, context, and the changed words marked."""
 
-import difflib
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from rich.console import RenderableType
 from rich.text import Text
 
+from hotbed.content.line_diff import line_hunks
 from hotbed.protocol.events import Hunk
 from hotbed.ui.chat.blocks import Hanging, shared_start
 from hotbed.ui.items import FileChange
@@ -16,6 +16,7 @@ from hotbed.ui.terminal import inert
 
 _STYLES = {"+": "green", "-": "red"}
 _HUNK_HEADER = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
+_CONTEXT_LINES = 3
 _LONGEST_MARKED = 1000  # characters
 
 
@@ -37,8 +38,13 @@ def hunks_of_patch(patch: str) -> list[Hunk]:
 
 def hunks_of_change(change: FileChange) -> list[Hunk]:
     """From a call's arguments alone, which do not say where in the file the text is."""
-    old, new = (change.old_text or "").splitlines(), change.new_text.splitlines()
-    return hunks_of_patch("\n".join(difflib.unified_diff(old, new, lineterm="")))
+    old, new = (
+        text.encode(errors="replace").splitlines() for text in (change.old_text or "", change.new_text)
+    )
+    return [
+        Hunk(hunk.old_start + 1, hunk.new_start + 1, [line.decode() for line in hunk.lines])
+        for hunk in line_hunks(old, new, _CONTEXT_LINES)
+    ]
 
 
 def counts(added: int, removed: int) -> Text:
