@@ -28,11 +28,11 @@ from harness_host.supervisor_client import SupervisorClient
 from harness_host.tools.ask_user import AskUser
 from harness_host.tools.base import Action, Processes, Tool, ToolContext, ToolError
 from harness_host.tools.builtin import BuiltinTools
-from harness_host.tools.caller import CallerTools
+from harness_host.tools.caller import RemoteTool
 from harness_host.tools.mcp.toolset import McpTools
 from harness_host.tools.shell import Shell
 from harness_host.tools.shell.job_client import JobClient
-from harness_host.tools.source import ToolSource
+from harness_host.tools.source import FixedTools, ToolSource
 from harness_host.tools.task import MAX_DEPTH, Delegation, Task
 from harness_host.tools.todo import TodoTool
 from hotbed.errors import HotbedError
@@ -89,7 +89,7 @@ def load_agent(
         extra.append(AskUser(context, ask_question))
     tools: list[ToolSource] = [BuiltinTools(context, shell, model.context_window, load.context, extra)]
     if profile.caller_tools:
-        tools.append(CallerTools(profile.caller_tools, ask_caller))
+        tools.append(FixedTools([RemoteTool(tool, ask_caller) for tool in profile.caller_tools]))
     if profile.mcp and profile.offers_mcp:
         tools.append(McpTools(load, profile.mcp, model.context_window, context, ask_for_server))
     prompt = system_prompt(load.workspace_prompt, profile.agent)

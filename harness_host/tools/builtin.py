@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from harness_host.reporter import Reporter
 from harness_host.tools.base import Tool, ToolContext
 from harness_host.tools.files.edit import Edit
 from harness_host.tools.files.paths import PathResolver
@@ -13,6 +12,7 @@ from harness_host.tools.files.write import Write
 from harness_host.tools.output import NOTICE_BYTES, result_limit
 from harness_host.tools.remember import Remember
 from harness_host.tools.shell import Shell
+from harness_host.tools.source import FixedTools
 from harness_host.tools.web.fetch import WebFetch
 from hotbed.protocol.context import Context
 
@@ -35,23 +35,12 @@ def builtin_tools(
     ]
 
 
-class BuiltinTools:
-    """Hotbed's own tools, which are all known from the start."""
-
+class BuiltinTools(FixedTools):
     def __init__(
         self, context: ToolContext, shell: Shell, window: int, history: Context, extra: Sequence[Tool]
     ) -> None:
+        super().__init__([*builtin_tools(context, window, history), *shell.tools(), *extra])
         self._shell = shell
-        self._tools = [*builtin_tools(context, window, history), *shell.tools(), *extra]
-
-    def tools(self) -> Sequence[Tool]:
-        return self._tools
-
-    async def discover(self, reporter: Reporter) -> bool:
-        return False
-
-    def refresh(self) -> None:
-        pass
 
     def close(self) -> None:
         self._shell.close()

@@ -1,13 +1,12 @@
 """The tools that the session's caller runs. The supervisor passes each call on, and waits for its result."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
 from typing import Any
 
 from harness_host.model.types import ToolDefinition
-from harness_host.reporter import Reporter
-from harness_host.tools.base import Action, Tool, ToolError, UnknownOutcome
+from harness_host.tools.base import Action, ToolError, UnknownOutcome
 from hotbed.content.schemas import Schema
 from hotbed.policy.effects import RunCallerTool
 from hotbed.protocol.frames import CallerResult
@@ -52,20 +51,3 @@ class RemoteTool:
         if result.failed:
             raise ToolError(result.text or "The tool failed and gave no reason.")
         return result.text
-
-
-class CallerTools:
-    def __init__(self, declared: Sequence[CallerTool], ask: AskCaller) -> None:
-        self._tools = [RemoteTool(tool, ask) for tool in declared]
-
-    def tools(self) -> Sequence[Tool]:
-        return self._tools
-
-    async def discover(self, reporter: Reporter) -> bool:
-        return False
-
-    def refresh(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass

@@ -18,3 +18,22 @@ class ToolSource(Protocol):
         """Called between replies, so that no call runs under a definition that the model has not read."""
 
     def close(self) -> None: ...
+
+
+class FixedTools:
+    """A source whose tools are all known from the start."""
+
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        self._tools = tools
+
+    def tools(self) -> Sequence[Tool]:
+        return self._tools
+
+    async def discover(self, reporter: Reporter) -> bool:
+        return False
+
+    def refresh(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

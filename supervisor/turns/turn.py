@@ -104,9 +104,8 @@ class LiveTurn:
             if self.steer_target is not None:
                 self.steer_target.offer(self)
             await self.state.reached(TurnState.ADMITTED)
-            if (
-                self._was_interrupted and not self.approvals.resume_point
-            ):  # its tools may have had effects, so it is never run again
+            if self._was_interrupted and not self.approvals.resume_point:
+                # Its tools may have had effects, so it is never run again.
                 await endings.resume_events(self._context)
                 self.fail(endings.INTERRUPTED)
             else:
