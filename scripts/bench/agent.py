@@ -35,6 +35,23 @@ class Agent(Protocol):
     def stop(self) -> None: ...
 
 
+class ResidentProgram:
+    """What every driver has: a workspace, and a process once it has been started."""
+
+    def __init__(self, workspace: Path) -> None:
+        self.workspace = workspace
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int:
+        assert self._process
+        return self._process.pid
+
+    def stop(self) -> None:
+        if self._process:
+            end(self._process)
+
+
 class Stopwatch:
     def __init__(self) -> None:
         self._began = time.perf_counter()

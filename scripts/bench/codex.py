@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from scripts.bench.agent import CONTEXT_WINDOW, PROMPT, Stopwatch, Turn, end
+from scripts.bench.agent import CONTEXT_WINDOW, PROMPT, ResidentProgram, Stopwatch, Turn
 from scripts.bench.errors import require
 from scripts.bench.inbox import Inbox
 from scripts.bench.install import installed_codex
@@ -42,7 +42,7 @@ supports_websockets = true
 """
 
 
-class Codex:
+class Codex(ResidentProgram):
     def __init__(
         self,
         folder: Path,
@@ -51,8 +51,7 @@ class Codex:
         variables: Mapping[str, str],
         ca_file: Path | None = None,
     ) -> None:
-        self.workspace = workspace
-        self._process: subprocess.Popen[bytes] | None = None
+        super().__init__(workspace)
         self._stderr = folder / "stderr"
         trust = {"CODEX_CA_CERTIFICATE": str(ca_file)} if ca_file else {}
         self._variables = {"HOME": str(folder), **trust, **variables}
@@ -61,11 +60,6 @@ class Codex:
         self._thread = ""
         (folder / ".codex").mkdir()
         (folder / ".codex" / "config.toml").write_text(_CONFIG.format(window=CONTEXT_WINDOW, url=model_url))
-
-    @property
-    def pid(self) -> int:
-        assert self._process
-        return self._process.pid
 
     def start(self) -> None:
         with self._stderr.open("ab") as stderr:
@@ -86,10 +80,6 @@ class Codex:
             self._ask("thread/resume", {"threadId": self._thread})
         else:
             self._new_thread()
-
-    def stop(self) -> None:
-        if self._process:
-            end(self._process)
 
     def turn(self, *, in_new_session: bool = False) -> Turn:
         stopwatch = Stopwatch()

@@ -9,7 +9,14 @@ from contextlib import chdir, suppress
 from pathlib import Path
 
 from hotbed.settings.home import Home
-from scripts.bench.agent import CONTEXT_WINDOW, PROMPT, Stopwatch, Turn, end, exec_to_first_text
+from scripts.bench.agent import (
+    CONTEXT_WINDOW,
+    PROMPT,
+    ResidentProgram,
+    Stopwatch,
+    Turn,
+    exec_to_first_text,
+)
 from scripts.bench.connection import Connection, encode_request
 from scripts.bench.errors import BenchError, require
 from scripts.bench.install import BENCH, THIS_BUILD, Build
@@ -17,7 +24,7 @@ from scripts.bench.install import BENCH, THIS_BUILD, Build
 _TURN_BODY = json.dumps({"text": PROMPT}).encode()
 
 
-class Daemon:
+class Daemon(ResidentProgram):
     def __init__(
         self,
         folder: Path,
@@ -26,14 +33,13 @@ class Daemon:
         variables: Mapping[str, str],
         build: Build = THIS_BUILD,
     ) -> None:
+        super().__init__(workspace)
         self.folder, self.build = folder, build
         self.home = Home(str(folder / "hotbed"), str(folder / "hotbed"))
-        self.workspace = workspace
         self.session_id = ""
         self.session_fields: dict[str, object] = {}  # for each new session
         self.wrapper: tuple[str, ...] = ()  # a program that execs the daemon
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
-        self._process: subprocess.Popen[bytes] | None = None
         self._connection: Connection | None = None
         self._variables = {
             "HOME": str(folder),
@@ -45,11 +51,6 @@ class Daemon:
             "OLLAMA_HOST": model_url,
             **variables,
         }
-
-    @property
-    def pid(self) -> int:
-        assert self._process
-        return self._process.pid
 
     @property
     def variables(self) -> dict[str, str]:
@@ -75,8 +76,7 @@ class Daemon:
 
     def stop(self) -> None:
         self._disconnect()
-        if self._process:
-            end(self._process)
+        super().stop()
 
     def get(self, path: str) -> bytes:
         assert self._connection

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from scripts.bench.agent import CONTEXT_WINDOW, PROMPT, Stopwatch, Turn, end
+from scripts.bench.agent import CONTEXT_WINDOW, PROMPT, ResidentProgram, Stopwatch, Turn, end
 from scripts.bench.connection import Connection, encode_request
 from scripts.bench.errors import require
 from scripts.bench.inbox import Inbox
@@ -43,7 +43,7 @@ def offline_home(folder: Path, model_url: str, **settings: object) -> dict[str, 
     return {"HOME": str(folder), "OPENCODE_PURE": "1"} | {f"OPENCODE_DISABLE_{n}": "1" for n in _SWITCHED_OFF}
 
 
-class Opencode:
+class Opencode(ResidentProgram):
     def __init__(
         self,
         folder: Path,
@@ -54,17 +54,11 @@ class Opencode:
         *,
         snapshot: bool = True,
     ) -> None:
-        self.workspace = workspace
-        self._process: subprocess.Popen[bytes] | None = None
+        super().__init__(workspace)
         self._open = ExitStack()
         self._stderr = folder / "stderr"
         trust = {"NODE_EXTRA_CA_CERTS": str(ca_file)} if ca_file else {}
         self._variables = {**offline_home(folder, model_url, snapshot=snapshot), **trust, **variables}
-
-    @property
-    def pid(self) -> int:
-        assert self._process
-        return self._process.pid
 
     def start(self) -> None:
         with socket.create_server(("127.0.0.1", 0)) as free:  # its own `--port 0` prefers the default port

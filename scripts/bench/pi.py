@@ -8,7 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from hotbed.settings.profile import Api
-from scripts.bench.agent import CONTEXT_WINDOW, PROMPT, Stopwatch, Turn, end, exec_to_first_text
+from scripts.bench.agent import (
+    CONTEXT_WINDOW,
+    PROMPT,
+    ResidentProgram,
+    Stopwatch,
+    Turn,
+    exec_to_first_text,
+)
 from scripts.bench.errors import require
 from scripts.bench.inbox import Inbox
 from scripts.bench.install import installed_pi
@@ -31,7 +38,7 @@ _FOLLOW_UP_COMMAND = json.dumps({"type": "follow_up", "message": PROMPT}).encode
 _SETTLED = b'"agent_settled"'
 
 
-class Pi:
+class Pi(ResidentProgram):
     def __init__(
         self,
         folder: Path,
@@ -41,10 +48,9 @@ class Pi:
         api: Api = "openai",
         model: str = MODEL,
     ) -> None:
+        super().__init__(workspace)
         self.api = _APIS[api]  # in its own words
         self.session_file = folder / "session.jsonl"  # what `start` resumes
-        self.workspace = workspace
-        self._process: subprocess.Popen[bytes] | None = None
         self.variables = {"HOME": str(folder), "PI_OFFLINE": "1", **variables}
         self.command: list[str | Path] = [*installed_pi(), "--provider", PROVIDER, "--model", model]
         self.mcp_file = folder / ".pi" / "agent" / "mcp.json"
@@ -52,11 +58,6 @@ class Pi:
             _declare_model, self.mcp_file.with_name("models.json"), model_url, api, model
         )
         self.declare_model(CONTEXT_WINDOW)
-
-    @property
-    def pid(self) -> int:
-        assert self._process
-        return self._process.pid
 
     def give_program(self, program: Path) -> None:
         self.variables["PATH"] += f"{os.pathsep}{program.parent}"
@@ -73,10 +74,6 @@ class Pi:
         self._commands = self._process.stdin.fileno()
         self._inbox = Inbox(self._process.stdout.fileno(), "pi")
         self._ask("get_state")
-
-    def stop(self) -> None:
-        if self._process:
-            end(self._process)
 
     def turn(self, *, in_new_session: bool = False) -> Turn:
         stopwatch = Stopwatch()
