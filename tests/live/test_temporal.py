@@ -14,7 +14,6 @@ from hotbed.scripted import Reply
 from tests.live.temporal import Relay, temporal_server
 from tests.support.batches import (
     checkouts_of,
-    git,
     left_behind,
     prompt_of,
     repository,
@@ -24,6 +23,7 @@ from tests.support.batches import (
     write_tasks,
 )
 from tests.support.daemon import HOTBED, KEY, Daemon, eventually, running_daemon
+from tests.support.trees import git
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(240)]
 

@@ -8,7 +8,6 @@ import pytest
 
 from hotbed.scripted import Reply
 from tests.support.daemon import (
-    afresh,
     alive,
     all_end,
     eventually,
@@ -17,6 +16,7 @@ from tests.support.daemon import (
     shared_daemon,
     start_stragglers,
 )
+from tests.support.fixtures import for_each_test
 
 
 @pytest.fixture(scope="module", params=["1", "0"], ids=["in_process", "child"])
@@ -30,9 +30,7 @@ def shared(mode, tmp_path_factory):
         yield daemon
 
 
-@pytest.fixture
-def daemon(shared, workspace):
-    return afresh(shared, workspace)
+daemon = for_each_test()
 
 
 def goes_on(daemon, session, remembering):

@@ -1,18 +1,11 @@
 """Repositories, task files and a model for batches."""
 
 import json
-import os
 import subprocess
 
 from hotbed.scripted import Reply
 from tests.support.daemon import HOTBED
-
-_GIT_ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-
-
-def git(folder, *arguments):
-    command = ["git", "-C", folder, "-c", "user.name=T", "-c", "user.email=t@example.com", *arguments]
-    return subprocess.run(command, env=_GIT_ENV, capture_output=True, text=True, check=True).stdout.strip()
+from tests.support.trees import git
 
 
 def repository(folder, **files):

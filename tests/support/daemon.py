@@ -20,6 +20,8 @@ from hotbed.processes.unix_socket import at_short_path
 from hotbed.scripted import Reply, ScriptedModel
 
 HOTBED = [sys.executable, "-P", "-m", "hotbed"]
+# Serves on the listening socket that it is given as stdin, as under socket activation.
+ACTIVATED = ["/bin/sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null', "sh", *HOTBED, "serve"]
 KEY = "sk-test-0123456789abcdef"
 TERMINAL = ("run_completed", "run_failed")
 PATIENCE_S = 30

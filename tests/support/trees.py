@@ -28,7 +28,7 @@ def fill(folder, files):
 
 def git(folder, *arguments):
     command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *arguments]
-    env = {"PATH": os.environ["PATH"]}
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     return subprocess.run(
         command, cwd=folder, env=env, check=True, capture_output=True, text=True
     ).stdout.strip()

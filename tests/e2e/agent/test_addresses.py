@@ -6,6 +6,7 @@ from hotbed.errors import HotbedError
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.providers import BUILT_IN, endpoint_for
 from tests.support.daemon import KEY, running_daemon
+from tests.support.fixtures import for_the_module
 
 
 def base_url(provider, pasted):
@@ -56,10 +57,7 @@ def test_what_is_no_address_is_refused_by_its_variables_name(pasted):
         base_url("openai", pasted)
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with running_daemon(tmp_path_factory.mktemp("addresses")) as daemon:
-        yield daemon
+shared = for_the_module(running_daemon)
 
 
 @pytest.mark.parametrize("ending", ["", "/v1/", "/v1/chat/completions", "/v1/messages"])

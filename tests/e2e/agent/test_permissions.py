@@ -3,7 +3,8 @@ import time
 import pytest
 
 from hotbed.scripted import Reply
-from tests.e2e.agent.user import asked, bash, git, put, write
+from tests.e2e.agent.user import asked, bash, put, write
+from tests.support.trees import git
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_git_commit_in_a_worktree_needs_no_approval(user, workspace):
         write("a"), bash("git add a && git -c user.name=T -c user.email=t@example.com commit -m two")
     )
     assert "permission_request" not in user.last.types
-    assert git(workspace, "log", "-1", "--format=%s", "tree") == "two\n"
+    assert git(workspace, "log", "-1", "--format=%s", "tree") == "two"
 
 
 def test_workspace_config_applies_only_while_that_path_and_content_are_trusted(user, workspace):

@@ -4,7 +4,8 @@ import re
 
 from hotbed.settings.home import Home
 from hotbed.settings.memory import memory_file
-from tests.e2e.agent.user import FORMATS, User, git, put, read, write
+from tests.e2e.agent.user import FORMATS, User, put, read, write
+from tests.support.trees import git
 
 SKILL = "---\nname: deploy\ndescription: >\n  Ship it:\n  carefully\n---\nThe long steps."
 

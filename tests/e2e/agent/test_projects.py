@@ -8,7 +8,8 @@ from hotbed.policy.project import project_of
 from hotbed.settings.config import config_digest
 from hotbed.settings.home import Home
 from hotbed.settings.memory import memory_file
-from tests.e2e.agent.user import User, git, put
+from tests.e2e.agent.user import User, put
+from tests.support.trees import git
 
 CONFIG = 'permission_mode = "read-only"\n'
 

@@ -6,7 +6,8 @@ import pytest
 
 from hotbed import Client, Decision
 from hotbed.scripted import Reply
-from tests.e2e.agent.user import User, bash, git, put, read, write
+from tests.e2e.agent.user import User, bash, put, read, write
+from tests.support.trees import git
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,9 @@ import pytest
 
 from hotbed.scripted import Reply
 from hotbed.scripted.stream import server_sent
-from tests.e2e.agent.user import bash, git, put, read, write
+from tests.e2e.agent.user import bash, put, read, write
 from tests.support.daemon import eventually
+from tests.support.trees import git
 
 SECRET = "made-up-secret-value"
 STORES = (".ssh/id_ed25519", ".aws/credentials", ".codex/auth.json", ".bashrc", ".bash_history")

@@ -13,15 +13,13 @@ import pytest
 
 from hotbed.scripted import Reply
 from tests.support.daemon import KEY, PATIENCE_S, eventually, running_daemon
+from tests.support.fixtures import for_the_module
 from tests.support.vendor_server import vendor_server
 
 MARKER = {"type": "ephemeral"}
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with running_daemon(tmp_path_factory.mktemp("vendors"), HB_MODEL=None, OPENAI_API_KEY=None) as daemon:
-        yield daemon
+shared = for_the_module(running_daemon, HB_MODEL=None, OPENAI_API_KEY=None)
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from tests.e2e.agent.user import bash, git, put, read, write
+from tests.e2e.agent.user import bash, put, read, write
+from tests.support.trees import git
 
 
 def test_the_first_result_names_the_files_that_were_already_changed(user, workspace):

@@ -1,6 +1,5 @@
 """One session of a daemon, pointed at the test's own model."""
 
-import subprocess
 from functools import cached_property
 
 from hotbed.scripted import Reply
@@ -35,12 +34,6 @@ def asked(request):
 def gate(name="go"):
     """A command that lasts until that file exists."""
     return f"until [ -e {name} ]; do sleep 0.01; done"
-
-
-def git(folder, *arguments):
-    env = {"PATH": "/usr/bin:/bin:/usr/local/bin", "HOME": str(folder)}
-    command = ["git", "-c", "user.name=T", "-c", "user.email=t@example.com", *arguments]
-    return subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True, text=True).stdout
 
 
 def put(path, text):

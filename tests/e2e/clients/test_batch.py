@@ -10,7 +10,6 @@ from hotbed.scripted import Reply
 from tests.support.batches import (
     checkouts_of,
     first_requests,
-    git,
     left_behind,
     prompt_of,
     repository,
@@ -19,7 +18,9 @@ from tests.support.batches import (
     start_command,
     write_tasks,
 )
-from tests.support.daemon import PATIENCE_S, afresh, eventually, held, running_daemon
+from tests.support.daemon import PATIENCE_S, eventually, held, running_daemon
+from tests.support.fixtures import for_each_test
+from tests.support.trees import git
 
 EDITS = (
     "$ echo two >> a; rm gone; printf '\\0\\1\\377' > blob; chmod +x blob; ln -s a link; echo x > ignored; "
@@ -34,9 +35,7 @@ def shared(tmp_path_factory):
         yield daemon
 
 
-@pytest.fixture
-def daemon(shared, workspace):
-    return afresh(shared, workspace)
+daemon = for_each_test()
 
 
 def test_each_task_leaves_a_patch_and_a_result_and_a_rerun_repeats_nothing(daemon, workspace):

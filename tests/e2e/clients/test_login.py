@@ -4,20 +4,16 @@ import os
 import stat
 import subprocess
 
-import pytest
-
 from hotbed import Client
 from hotbed.scripted import Reply
 from tests.support.daemon import HOTBED, KEY, running_daemon
+from tests.support.fixtures import for_the_module
 from tests.support.vendor_server import vendor_server
 
 NO_MODEL = dict.fromkeys(["HB_MODEL", "OPENAI_API_KEY", "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"])
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with running_daemon(tmp_path_factory.mktemp("login"), **NO_MODEL) as daemon:
-        yield daemon
+shared = for_the_module(running_daemon, **NO_MODEL)
 
 
 def test_a_key_is_checked_saved_privately_used_and_removed(shared):

@@ -12,7 +12,7 @@ import pytest
 
 from hotbed.processes.unix_socket import at_short_path
 from hotbed.scripted import Reply
-from tests.support.daemon import HOTBED, KEY, PATIENCE_S, eventually
+from tests.support.daemon import ACTIVATED, HOTBED, KEY, PATIENCE_S, eventually
 
 
 @pytest.fixture
@@ -95,16 +95,8 @@ def test_a_restart_on_a_held_socket_loses_no_prompt_and_run_resumes(unstarted, m
         held.listen()
 
         def activate():
-            argv = [
-                "/bin/sh",
-                "-c",
-                'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null',
-                "sh",
-                *HOTBED,
-                "serve",
-            ]
             quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            daemon.process = subprocess.Popen(argv, env=daemon.env, stdin=held, **quiet)
+            daemon.process = subprocess.Popen(ACTIVATED, env=daemon.env, stdin=held, **quiet)
 
         activate()
         hold, session = threading.Event(), daemon.session()

@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from tests.support.daemon import HOTBED, PATIENCE_S, eventually, held
+from tests.support.daemon import ACTIVATED, HOTBED, PATIENCE_S, eventually, held
 
 
 def configure(daemon, text):
@@ -100,15 +100,7 @@ def test_a_failed_start_answers_the_clients_that_would_activate_it_again(unstart
         client.settimeout(5)
         client.connect(path)
         client.sendall(b"GET /healthz HTTP/1.1\r\nHost: hotbed\r\n\r\n")
-        argv = [
-            "/bin/sh",
-            "-c",
-            'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null',
-            "sh",
-            *HOTBED,
-            "serve",
-        ]
-        assert subprocess.run(argv, env=daemon.env, stdin=listener, capture_output=True).returncode == 2
+        assert subprocess.run(ACTIVATED, env=daemon.env, stdin=listener, capture_output=True).returncode == 2
         with http.client.HTTPResponse(client) as response:
             response.begin()
             assert "queue_max" in json.load(response)["error"]["message"]

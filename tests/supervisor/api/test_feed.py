@@ -14,12 +14,9 @@ from hotbed.scripted import Reply
 from supervisor.sessions.feed_batches import DELTAS
 from tests.e2e.agent.user import bash, gate, write
 from tests.support.daemon import HOTBED, held, running_daemon
+from tests.support.fixtures import for_the_module
 
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with running_daemon(tmp_path_factory.mktemp("feed"), HB_FEED_MAX_BYTES=1 << 20) as daemon:
-        yield daemon
+shared = for_the_module(running_daemon, HB_FEED_MAX_BYTES=1 << 20)
 
 
 def resumed(daemon, target, last_id):

@@ -10,7 +10,8 @@ import pytest
 
 from hotbed.protocol.api import BODY_LIMIT
 from hotbed.scripted import Reply
-from tests.support.daemon import KEY, afresh, shared_daemon
+from tests.support.daemon import KEY, shared_daemon
+from tests.support.fixtures import for_each_test
 
 TURNS = "/v1/sessions/{}/turns"
 
@@ -23,9 +24,7 @@ def shared(tmp_path_factory):
         assert daemon.turn(daemon.standing).outcome == "success"
 
 
-@pytest.fixture
-def daemon(shared, workspace):
-    return afresh(shared, workspace)
+daemon = for_each_test()
 
 
 REFUSALS = {

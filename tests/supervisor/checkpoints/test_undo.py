@@ -8,20 +8,13 @@ import pytest
 
 from hotbed import Client
 from hotbed.scripted import Reply
-from tests.support.daemon import afresh, eventually, held, shared_daemon
+from tests.support.daemon import eventually, held, shared_daemon
+from tests.support.fixtures import for_each_test, for_the_module
 from tests.support.manual import run_opening_example
 from tests.support.trees import commit_all, fill, git, tree_of
 
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with shared_daemon(tmp_path_factory.mktemp("undo")) as daemon:
-        yield daemon
-
-
-@pytest.fixture
-def daemon(shared, workspace):
-    return afresh(shared, workspace)
+shared = for_the_module(shared_daemon)
+daemon = for_each_test()
 
 
 def bash(command):

@@ -10,6 +10,7 @@ import pytest
 from hotbed.settings.profile import Endpoint
 from supervisor.model_servers.cache import worth_asking
 from tests.support.daemon import eventually, running_daemon
+from tests.support.fixtures import for_the_module
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -109,10 +110,7 @@ def server():
         yield server
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with running_daemon(tmp_path_factory.mktemp("servers"), HB_MODEL=None, OPENAI_API_KEY=None) as daemon:
-        yield daemon
+shared = for_the_module(running_daemon, HB_MODEL=None, OPENAI_API_KEY=None)
 
 
 def turn(daemon, **env):

@@ -9,12 +9,9 @@ import pytest
 
 from hotbed.scripted import Reply
 from tests.support.daemon import KEY, afresh, all_end, eventually, fault_env, held, shared_daemon
+from tests.support.fixtures import for_the_module
 
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with shared_daemon(tmp_path_factory.mktemp("pool"), HB_STANDBY_MAX=2) as daemon:
-        yield daemon
+shared = for_the_module(shared_daemon, HB_STANDBY_MAX=2)
 
 
 @pytest.fixture

@@ -11,20 +11,14 @@ from hotbed.protocol.frames import LiveRange
 from hotbed.protocol.records import UserMessage
 from runner.bootstrap import ContextReader
 from tests.hotbed.protocol.test_fold import random_session
-from tests.support.daemon import afresh, eventually, held, running_daemon
+from tests.support.daemon import eventually, held, running_daemon
+from tests.support.fixtures import for_each_test, for_the_module
 
 UNPRIMED = {"standby": False}
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with running_daemon(tmp_path_factory.mktemp("successor")) as daemon:
-        yield daemon
-
-
-@pytest.fixture
-def daemon(shared, workspace):
-    return afresh(shared, workspace)
+shared = for_the_module(running_daemon)
+daemon = for_each_test()
 
 
 def test_catching_up_gives_the_context_of_a_whole_read_or_asks_for_one(tmp_path):

@@ -3,7 +3,8 @@ import re
 import pytest
 
 from hotbed.scripted import Reply
-from tests.support.daemon import afresh, shared_daemon
+from tests.support.daemon import shared_daemon
+from tests.support.fixtures import for_each_test, for_the_module
 
 MS = r"(\d+|n/a)"
 CONTRACT = re.compile(
@@ -14,15 +15,8 @@ CONTRACT = re.compile(
 )
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with shared_daemon(tmp_path_factory.mktemp("ttft")) as daemon:
-        yield daemon
-
-
-@pytest.fixture
-def daemon(shared, workspace):
-    return afresh(shared, workspace)
+shared = for_the_module(shared_daemon)
+daemon = for_each_test()
 
 
 def fields_of(daemon, turn):

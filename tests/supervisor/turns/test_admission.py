@@ -3,14 +3,9 @@
 import pytest
 
 from tests.support.daemon import afresh, eventually, held, shared_daemon
+from tests.support.fixtures import for_the_module
 
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with shared_daemon(
-        tmp_path_factory.mktemp("queue"), HB_QUEUE_WORKER_CONCURRENCY=2, HB_QUEUE_MAX=4
-    ) as daemon:
-        yield daemon
+shared = for_the_module(shared_daemon, HB_QUEUE_WORKER_CONCURRENCY=2, HB_QUEUE_MAX=4)
 
 
 @pytest.fixture

@@ -11,20 +11,13 @@ import pytest
 from hotbed import Client, HotbedError
 from hotbed.scripted import Reply
 from tests.e2e.agent.user import bash, write
-from tests.support.daemon import KEY, afresh, eventually, fault_env, shared_daemon
+from tests.support.daemon import KEY, eventually, fault_env, shared_daemon
+from tests.support.fixtures import for_each_test, for_the_module
 from tests.support.manual import run_opening_example
 from tests.support.trees import commit_all
 
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with shared_daemon(tmp_path_factory.mktemp("schedules")) as daemon:
-        yield daemon
-
-
-@pytest.fixture
-def daemon(shared, workspace):
-    return afresh(shared, workspace)
+shared = for_the_module(shared_daemon)
+daemon = for_each_test()
 
 
 def client_of(daemon, **options):

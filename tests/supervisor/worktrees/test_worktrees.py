@@ -6,14 +6,11 @@ import pytest
 from hotbed import Client
 from hotbed.scripted import Reply
 from tests.support.daemon import afresh, shared_daemon
+from tests.support.fixtures import for_the_module
 from tests.support.manual import run_opening_example
 from tests.support.trees import commit_all, fill, git
 
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with shared_daemon(tmp_path_factory.mktemp("worktrees")) as daemon:
-        yield daemon
+shared = for_the_module(shared_daemon)
 
 
 @pytest.fixture
