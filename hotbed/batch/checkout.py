@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cache import durable
 from hotbed.batch.git import git
+from hotbed.batch.patch import write_patch
 from hotbed.batch.removal import remove_tree
 from hotbed.batch.repositories import Fetched
 from hotbed.errors import HotbedError
@@ -41,16 +42,11 @@ class Checkout:
         """Only once, since the check that follows may leave files of its own."""
         if self.patch.exists():
             return
-        try:
-            await asyncio.to_thread(self._remove_nested_git_folders)
-        except RecursionError:
-            raise HotbedError("git_failed", "The checkout's folders are nested too deeply.") from None
-        await git(*self._places, "add", "--all")
+        if self.workspace.is_symlink() or not self.workspace.is_dir():
+            raise HotbedError("checkout_lost", "The task's checkout has been removed or replaced.")
         draft = self.patch.with_suffix(".draft")
         with draft.open("wb") as file:
-            await git(
-                *self._places, "diff-index", "--cached", "--patch", "--binary", self.commit, output=file
-            )
+            await write_patch(self._git_folder, self.workspace, self.commit, file)
         draft.rename(self.patch)
 
     def remove(self) -> None:
@@ -71,18 +67,6 @@ class Checkout:
         with open(self.workspace / ".git" / "config", "a") as config:
             config.write(_IDENTITY)
         self._commit_file.write_text(commit)
-
-    def _remove_nested_git_folders(self) -> None:
-        """Git would leave their files out of the patch, and might run itself there with their config."""
-        if self.workspace.is_symlink() or not self.workspace.is_dir():
-            raise HotbedError("checkout_lost", "The task's checkout has been removed or replaced.")
-        top = os.fspath(self.workspace)
-        for folder, folders, files in os.walk(top):
-            for names in (folders, files):
-                if ".git" in names:
-                    names.remove(".git")
-                    if folder != top:
-                        remove_tree(Path(folder, ".git"))
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -18,10 +18,16 @@ _OPTIONS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 _PLACES = ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "NAMESPACE", "SHALLOW_FILE")
 
 
-async def git(*arguments: str | Path, output: IO[bytes] | None = None) -> str:
+async def git(
+    *arguments: str | Path,
+    index: Path | None = None,
+    given: IO[bytes] | None = None,
+    output: IO[bytes] | None = None,
+) -> str:
     """Without the user's config, whose filters a `.gitattributes` could name. Raises HotbedError."""
     env = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "none"}
-    return await _run(list(map(str, arguments)), env, output)
+    env |= {"GIT_INDEX_FILE": str(index)} if index else {}
+    return await _run(list(map(str, arguments)), env, output, given)
 
 
 async def git_as_user(*arguments: str | Path) -> str:
@@ -32,7 +38,7 @@ async def git_as_user(*arguments: str | Path) -> str:
         "GIT_TERMINAL_PROMPT": "0",
         "GIT_NO_LAZY_FETCH": "1",  # from a remote that the repository's own config names
     }
-    return await _run(list(map(str, arguments)), env, None)
+    return await _run(list(map(str, arguments)), env, None, None)
 
 
 @functools.cache
@@ -42,9 +48,11 @@ def program() -> str:
     raise HotbedError("git_failed", "A batch needs git, which is not on PATH.")
 
 
-async def _run(arguments: list[str], env: dict[str, str], output: IO[bytes] | None) -> str:
+async def _run(
+    arguments: list[str], env: dict[str, str], output: IO[bytes] | None, given: IO[bytes] | None
+) -> str:
     with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as errors:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": output or printed, "stderr": errors}
+        streams = {"stdin": given or subprocess.DEVNULL, "stdout": output or printed, "stderr": errors}
         async with start_child([program(), *_OPTIONS, *arguments], env=env, cwd="/", **streams) as child:
             status = await child.wait(_TIMEOUT_S)
         if status != 0:
@@ -55,4 +63,4 @@ async def _run(arguments: list[str], env: dict[str, str], output: IO[bytes] | No
                 "git_failed", f"git failed: {redact(cause, url_passwords(' '.join(arguments)))}"
             )
         printed.seek(0)
-        return printed.read().decode(errors="replace").strip()
+        return os.fsdecode(printed.read()).removesuffix("\n")
