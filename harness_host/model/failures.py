@@ -11,8 +11,8 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from harness_host.model.http.route import BadRoute, without_credentials
-from harness_host.model.rate_limits import delay_in_error, delay_in_headers, delay_until_reset
 from harness_host.model.types import Failure, FailureType
+from hotbed.content.rate_limits import delay_in_error, delay_in_headers, delay_until_reset
 from hotbed.content.redaction import (
     SHORTEST_SECRET,
     is_secret_name,

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import aiohttp
 
 import hotbed
+from hotbed.content.rate_limits import delay_in_headers
 from hotbed.settings.network import client_context, network_for
 from supervisor.webhooks.endpoints import Webhook
 
@@ -19,7 +20,7 @@ _TIMEOUT_S = 15
 
 class Failure(NamedTuple):
     error: str  # never has the URL, which may be a secret
-    retry_after_s: int = 0
+    retry_after_s: float = 0
     is_final: bool = False
 
 
@@ -72,6 +73,5 @@ def _failure_of(response: aiohttp.ClientResponse) -> Failure | None:
         return None
     if 300 <= response.status < 400:
         return Failure(f"It answered {response.status}, and no redirect is followed. Give the final URL.")
-    wait = response.headers.get("Retry-After", "")
-    wait_s = int(wait) if wait.isdecimal() and len(wait) < 10 else 0
+    wait_s = delay_in_headers({name.lower(): value for name, value in response.raw_headers}) or 0
     return Failure(f"It answered {response.status}.", wait_s, is_final=response.status == 410)

@@ -197,3 +197,22 @@ def test_times_that_pass_during_a_pause_get_no_run(tmp_path):
         await machine.database.close()
 
     asyncio.run(scenario())
+
+
+def test_a_home_at_another_path_runs_nothing_until_its_schedule_is_resumed(tmp_path):
+    async def scenario():
+        machine = Machine(tmp_path, start := at("2027-01-01T00:30"))
+        await machine.add("@hourly")
+        machine.folder = str(tmp_path / "restored")
+        await machine.database.write(("UPDATE schedules SET from_backup = 1", ()))
+        machine.restart()
+        assert machine.scheduler.is_paused(machine.scheduler.get("job")[1])
+        assert not await machine.look(start + DAY)
+        await machine.scheduler.run_now("job")
+        await machine.end_runs()
+        assert not await machine.look(start + 2 * DAY)
+        await machine.scheduler.set_paused("job", False)
+        assert [await machine.look(start + 2 * DAY + delay) for delay in (0, HOUR)] == [0, 1]
+        await machine.database.close()
+
+    asyncio.run(scenario())

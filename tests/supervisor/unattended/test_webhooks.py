@@ -6,6 +6,9 @@ import http.server
 import json
 import signal
 import threading
+import time
+from datetime import datetime
+from email.utils import formatdate
 
 import pytest
 import standardwebhooks
@@ -27,6 +30,7 @@ class Receiver(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}{PATH}"
         self.requests, self.statuses, self.status, self.secret = [], [], 204, ""
+        self.retry_after = "0"
         self.closing = threading.Event()
 
     def add_to(self, daemon, name, **fields):
@@ -55,6 +59,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
+        self.send_header("Retry-After", receiver.retry_after)
         self.end_headers()
 
     do_GET = do_POST
@@ -152,6 +157,27 @@ def test_a_failure_is_shown_and_retried_and_no_redirect_is_followed_and_no_secre
     for text in (shown, json.dumps(listed(daemon)), *daemon.stderr, *stored):
         assert receiver.secret not in text and PATH not in text
     assert file.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_retry_waits_as_long_as_the_receiver_asks(daemon, receiver, as_date):
+    receiver.add_to(daemon, "busy")
+    began = time.time()
+    receiver.status, receiver.retry_after = 429, formatdate(began + 600, usegmt=True) if as_date else "600"
+    daemon.turn(daemon.session())
+    (failure,) = eventually(lambda: listed(daemon)[0]["failures"])
+    assert began + 599 <= datetime.fromisoformat(failure["retry_at"]).timestamp() <= time.time() + 601
+
+
+def test_a_410_gives_up_its_message_and_no_later_one(daemon, receiver):
+    receiver.add_to(daemon, "gone")
+    receiver.statuses = [410]
+    daemon.turn(daemon.session())
+    (failure,) = eventually(lambda: listed(daemon)[0]["failures"])
+    assert (failure["attempts"], failure["retry_at"]) == (1, None)
+    daemon.turn(daemon.session())
+    eventually(lambda: listed(daemon)[0]["delivered"])
+    assert (len(receiver.requests), listed(daemon)[0]["pending"]) == (2, 0)
 
 
 @pytest.mark.parametrize(
