@@ -36,7 +36,7 @@ class ThisMachine:
         await self._runner.require_model(model)
 
     async def run(self, run: Run, task: Task, *, is_new: bool) -> Finished:
-        return await self._runner.run(task, run.id, self._batch)
+        return await self._runner.run(task, run.id, self._batch, is_new=is_new)
 
     async def stop(self, run: Run) -> None:
         await self._runner.stop(run.id)

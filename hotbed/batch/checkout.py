@@ -33,6 +33,10 @@ class Checkout:
         """Empty until the checkout is whole."""
         return self._commit_file.read_text() if self._commit_file.exists() else ""
 
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.commit) and self.workspace.is_dir()
+
     async def create(self, fetched: Fetched) -> None:
         await asyncio.to_thread(self._prepare, fetched.git_folder)
         await git(*self._places, "read-tree", "--reset", "-u", fetched.commit)
@@ -47,6 +51,7 @@ class Checkout:
         draft = self.patch.with_suffix(".draft")
         with draft.open("wb") as file:
             await write_patch(self._git_folder, self.workspace, self.commit, file)
+            await asyncio.to_thread(durable.sync, file.fileno())  # or a power cut could leave it empty
         draft.rename(self.patch)
 
     def remove(self) -> None:

@@ -39,6 +39,15 @@ class DaemonLink:
             await self._start()
         raise DaemonUnavailable("no_daemon", f"The daemon takes no more work: {cause}")
 
+    async def has_turns(self, session_id: str) -> bool:
+        try:
+            info = await self.persist(lambda: self.client.call("GET", session_path(session_id)))
+        except HotbedError as error:
+            if error.type != "session_not_found":
+                raise
+            return False
+        return bool(info["turns"])
+
     async def stop_session(self, session_id: str) -> None:
         """End its turn and its jobs, if it exists and a daemon runs."""
         path = session_path(session_id)

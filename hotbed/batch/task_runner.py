@@ -59,16 +59,21 @@ class TaskRunner:
         if problem := shown["problem"]:
             raise HotbedError(problem["type"], problem["message"])
 
-    async def run(self, task: Task, session_id: str, batch: str, ceiling: Ceiling | None = None) -> Finished:
-        """Goes on from wherever an earlier call with that `session_id` got to. Cancelling stops its turn.
+    async def run(
+        self, task: Task, session_id: str, batch: str, ceiling: Ceiling | None = None, *, is_new: bool = True
+    ) -> Finished:
+        """Unless `is_new`, it goes on from wherever an earlier call with that `session_id` got to.
 
-        The `ceiling` gets the checkout as its folder. The files last until `discard`. Raises DaemonUnavailable.
+        Cancelling stops its turn. The `ceiling` gets the checkout as its folder. The files last until `discard`.
+        Raises DaemonUnavailable.
         """
         checkout, result = Checkout(self._home, session_id), TaskResult(task.id, "failed")
         ceiling = ceiling and replace(ceiling, folders=(str(checkout.workspace),))
         async with self.concurrency.slot():
             started = time.monotonic()
             try:
+                if not is_new:
+                    await self._require_earlier_work(checkout, session_id)
                 session = await self._open(task, checkout, batch, ceiling)
                 result = await self._converse(task, session, checkout)
                 await checkout.make_patch()
@@ -107,14 +112,20 @@ class TaskRunner:
                 await self.discard(private.name)
             await asyncio.to_thread(remove_tree, folder)
 
+    async def _require_earlier_work(self, checkout: Checkout, session_id: str) -> None:
+        """Before a fresh checkout is made, which a later run would take for the one that the session had."""
+        if not checkout.is_whole and await self._daemon.has_turns(session_id):
+            raise HotbedError(
+                "checkout_lost", f"Its session {session_id} had begun, but its checkout is gone."
+            )
+
     async def _open(
         self, task: Task, checkout: Checkout, batch: str, ceiling: Ceiling | None
     ) -> AsyncSession:
-        was_whole = bool(checkout.commit) and checkout.workspace.is_dir()
-        if not was_whole:
+        if not checkout.is_whole:
             async with self._repositories.fetched(batch, task.repo, task.ref) as fetched:
                 await checkout.create(fetched)
-        session = await self._daemon.persist(
+        return await self._daemon.persist(
             lambda: self._daemon.client.session(
                 checkout.workspace.name,
                 workspace=checkout.workspace,
@@ -124,11 +135,6 @@ class TaskRunner:
                 metadata={"batch": batch, "task": task.id},
             )
         )
-        if not (was_whole or session.created) and (await self._daemon.persist(session.info))["turns"]:
-            raise HotbedError(
-                "checkout_lost", f"Its session {session.id} had begun, but its checkout is gone."
-            )
-        return session
 
     async def _converse(self, task: Task, session: AsyncSession, checkout: Checkout) -> TaskResult:
         with checkout.log.open("wb") as log:

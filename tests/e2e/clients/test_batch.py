@@ -1,7 +1,10 @@
 """`hotbed batch`, with a real daemon, real git and the sandbox."""
 
 import json
+import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -26,6 +29,12 @@ EDITS = (
     "$ echo two >> a; rm gone; printf '\\0\\1\\377' > blob; chmod +x blob; ln -s a link; echo x > ignored; "
     "git add blob; git commit -qm Blob; git init -q sub; echo inner > sub/file; echo '* filter=spy' > .gitattributes"
 )
+DIES_BEFORE_A_RESULT = """
+import os, runpy
+from hotbed import failpoints
+failpoints.armed["batch.before_result"] = lambda _: os._exit(9)
+runpy.run_module("hotbed", run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +93,21 @@ def test_each_task_leaves_a_patch_and_a_result_and_a_rerun_repeats_nothing(daemo
     assert again.returncode == 0 and "no longer in" in again.stderr
     assert list(map(prompt_of, daemon.model.requests)) == ["Hello."]
     assert results_in(out)["edit"] == results["edit"]
+
+
+def test_a_task_whose_checkout_is_gone_is_unknown_however_often_the_command_dies(daemon, workspace):
+    repository(workspace / "repo")
+    tasks = write_tasks(
+        workspace / "tasks.jsonl", {"id": "edit", "repo": "repo", "prompt": "$ echo two >> a"}
+    )
+    command = "batch", tasks, "--out", workspace / "out"
+    dying = [sys.executable, "-c", DIES_BEFORE_A_RESULT, *command]
+    assert subprocess.run(dying, env=daemon.env, cwd=workspace).returncode == 9
+    shutil.rmtree(checkouts_of(daemon))
+    assert subprocess.run(dying, env=daemon.env, cwd=workspace).returncode == 9
+    assert daemon.cli(*command).returncode == 1
+    result = results_in(workspace / "out")["edit"]
+    assert (result["status"], result["error"]["type"]) == ("unknown", "checkout_lost")
 
 
 def test_a_budget_stops_its_task_and_a_rate_limit_lowers_the_concurrency(unstarted, workspace, model):
