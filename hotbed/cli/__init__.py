@@ -53,19 +53,10 @@ _COMMANDS = {
     "ttft": "ttft",
 }
 # The others act on this machine's files or daemon, or send its environment.
-_WITH_URL = {"run", "chat", "inbox", "events", "ps", "sessions", "diff", "undo", "redo", "rewind", "worktree"}
-_WITH_URL |= {
-    "rules",
-    "schedule",
-    "webhook",
-    "usage",
-    "token",
-    "status",
-    "reload",
-    "completion",
-    "serve",
-    "models",
-    "agents",
+_WITH_URL = {
+    *("run", "chat", "inbox", "events", "ps", "sessions", "diff", "undo", "redo", "rewind", "worktree"),
+    *("rules", "schedule", "webhook", "usage", "token", "models", "agents"),
+    *("status", "reload", "serve", "completion"),
 }
 _USAGE_ERRORS = ("bad_setting", "bad_request")
 

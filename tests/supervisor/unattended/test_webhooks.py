@@ -19,6 +19,7 @@ from supervisor.store.database import Database
 from supervisor.store.tombstones import Tombstones
 from tests.e2e.agent.user import bash, write
 from tests.support.daemon import afresh, eventually, held, shared_daemon
+from tests.support.fixtures import for_the_module
 
 PATH = "/hook/a-secret-part-of-the-url"
 
@@ -85,10 +86,7 @@ def receiver():
         yield started
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with shared_daemon(tmp_path_factory.mktemp("webhooks")) as daemon:
-        yield daemon
+shared = for_the_module(shared_daemon)
 
 
 @pytest.fixture
