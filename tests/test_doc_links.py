@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from hotbed.cli import _COMMANDS
+
 CHECKOUT = Path(__file__).parents[1]
 PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")])
 SOURCE_PATH = re.compile(
@@ -60,3 +62,8 @@ def test_a_missing_page_anchor_image_or_source_file_is_found(tmp_path):
 def test_the_readme_lists_every_page():
     pages = {f"docs/{page.name}" for page in CHECKOUT.glob("docs/*.md")}
     assert pages <= set(links(CHECKOUT / "README.md"))
+
+
+def test_the_command_lines_page_names_every_command():
+    named = {span.content.removeprefix("hotbed ") for span in spans(CHECKOUT / "docs/cli.md", "code_inline")}
+    assert _COMMANDS.keys() <= named
