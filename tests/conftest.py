@@ -1,7 +1,13 @@
 import pytest
 
 from hotbed.scripted import ScriptedModel
-from tests.support.daemon import Daemon, clean_env
+from tests.support.daemon import Daemon, clean_env, export_catalogue
+
+
+def pytest_sessionstart(session):
+    """An export in the middle of a test would start a process and renew its standbys."""
+    if not hasattr(session.config, "workerinput"):
+        export_catalogue()
 
 
 @pytest.fixture

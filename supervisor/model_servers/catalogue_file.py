@@ -31,7 +31,7 @@ class CatalogueFile:
         """Never waits. It is that of an older package, or empty, until the export is done."""
         export = self._read()
         self.was_read = export is not None
-        if export is None or export.stamp != _stamp():
+        if export is None or export.stamp != package_stamp():
             asyncio.get_running_loop().call_later(DELAY_S, self._export_if_stale)
         return Catalogue(export or Export("", []))
 
@@ -55,13 +55,13 @@ class CatalogueFile:
     def _export_if_stale(self) -> None:
         if self._failed or (self._exporting and not self._exporting.done()):
             return
-        if (export := self._read()) is None or export.stamp != _stamp():
+        if (export := self._read()) is None or export.stamp != package_stamp():
             self._exporting = asyncio.create_task(self._export())
 
     async def _export(self) -> None:
         try:
             program = "supervisor.model_servers.catalogue_export"
-            export = await ask_program(self._children, program, _stamp(), Export, _TIMEOUT_S)
+            export = await ask_program(self._children, program, package_stamp(), Export, _TIMEOUT_S)
         except (OSError, msgspec.DecodeError) as error:
             self._failed = True
             log.warning("catalogue_not_exported", error=repr(error))
@@ -80,7 +80,7 @@ def save_json(path: Path, value: object) -> None:
         file.write(msgspec.json.encode(value))
 
 
-def _stamp() -> str:
+def package_stamp() -> str:
     package = importlib.util.find_spec("genai_prices")
     installed_at = os.stat(package.origin).st_mtime_ns if package and package.origin else 0
     return f"{FORMAT} {installed_at}"

@@ -18,6 +18,7 @@ import psutil
 
 from hotbed.processes.unix_socket import at_short_path
 from hotbed.scripted import Reply, ScriptedModel
+from supervisor.model_servers.catalogue_file import package_stamp, save_json
 
 HOTBED = [sys.executable, "-P", "-m", "hotbed"]
 # Serves on the listening socket that it is given as stdin, as under socket activation.
@@ -29,6 +30,14 @@ PATIENCE_S = 30
 CATALOGUE_FILE = (
     f"{tempfile.gettempdir()}/hotbed-tests-{os.getuid()}/{zlib.crc32(sys.prefix.encode()):x}.json"
 )
+
+
+def export_catalogue():
+    path, stamp = Path(CATALOGUE_FILE), package_stamp()
+    if not (path.exists() and json.loads(path.read_bytes())["stamp"] == stamp):
+        from supervisor.model_servers.catalogue_export import export
+
+        save_json(path, export(stamp))
 
 
 def eventually(condition, timeout_s=PATIENCE_S):

@@ -66,6 +66,8 @@ def test_each_route_needs_its_scope_and_a_session_elsewhere_does_not_exist(owner
                     assert response.status == 403, (scope, method, path)
                 elif "{session_id}" in path:
                     assert response.status == 404, (scope, method, path)
+                elif "{" in path:  # with a name that nothing has
+                    assert response.status in (400, 404), (scope, method, path)
                 else:
                     assert response.status in (200, 400), (scope, method, path)
 

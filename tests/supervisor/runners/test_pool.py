@@ -287,7 +287,8 @@ def test_many_turns_leak_no_descriptor_process_or_registry_entry(serve, model, t
     before = holdings()
     for _ in range(8):
         one_round()
-    eventually(lambda: all(now <= then for now, then in zip(holdings(), before, strict=True)))
+    # A leak would cost at least one for each round. A database that a timer opens late is none.
+    eventually(lambda: all(now - then < 4 for now, then in zip(holdings(), before, strict=True)))
 
 
 def test_a_rush_leaves_the_daemon_healthy_and_the_pool_as_it_was(serve):
