@@ -24,6 +24,7 @@ _ADDITIVE = frozenset(
         "waiting_call",
         "answer",
         "handover",
+        "charge",
     }
 )
 
