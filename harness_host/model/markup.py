@@ -82,6 +82,13 @@ class MarkupFilter:
         self._quoted: set[str] = set()
 
     def feed(self, delta: str, *, final: bool = False) -> None:
+        is_mid_answer = not (self._held or self._closer or self._answer or self.found_call or self._unsure)
+        if (
+            is_mid_answer and delta and not (self._place.at_start or _TAG_START.search(delta))
+        ):  # nearly always
+            self._place.add(delta)
+            self._output.text(delta)
+            return
         text, at = self._held + delta, 0
         while at < len(text) and (reached := self._advance(text, at, final)) is not None:
             at = reached

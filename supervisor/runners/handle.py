@@ -10,6 +10,7 @@ import structlog
 from hotbed.processes.child import ChildProcess
 from hotbed.protocol.channel import Channel
 from hotbed.protocol.frames import (
+    EventFrame,
     FromRunner,
     Launch,
     Log,
@@ -84,6 +85,8 @@ class Runner:
             self.log.error("bad_frame_skipped", error=str(error))
             return
         match frame:
+            case EventFrame():  # first, since nearly every frame is one
+                self.on_frame(frame)
             case TurnCompleted() | TurnFailed():
                 self._ended_turn = True
                 self.on_frame(frame)

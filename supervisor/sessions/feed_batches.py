@@ -5,6 +5,8 @@ session. After a restart they tell what is still owed, and what would be a repea
 """
 
 from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from hotbed.protocol.events import (
@@ -46,7 +48,7 @@ class BatchBuilder:
         self.marks, self.position = state.marks, state.position
         # Turns' events, or None as a turn opens. They are sorted later, and not before its first token.
         self.arrived: list[tuple[LiveSession, str, EncodedEvent | None]] = []
-        self.size = 0  # of the turns' events that wait
+        self.size = 0  # of the turns' events that wait, sorted or not
         self._state_of, self._folder_of = state_of, folder_of
         self._changed_marks: dict[MarkKey, Any] = {}
         self._pending: dict[object, Pending] = {}
@@ -65,24 +67,23 @@ class BatchBuilder:
 
     def sort_arrived(self) -> None:
         arrived, self.arrived = self.arrived, []
-        for session, input_id, event in arrived:
-            if event is None:
-                self.mark(session.id, input_id, self.marks.get((session.id, input_id), 0))
-            else:
-                self._add_event(session, input_id, event)
+        for (session, input_id), entries in groupby(arrived, itemgetter(0, 1)):
+            last = before = self.marks.get((session.id, input_id), 0)
+            events = []
+            for _, _, event in entries:
+                if event is not None and event.sequence > last:  # or a restart has published it again
+                    events.append(event)
+                    last = event.sequence
+            self.mark(session.id, input_id, last)
+            if events:
+                self._add_events(session, events, are_first=not before)
 
-    def _add_event(self, session: LiveSession, input_id: str, event: EncodedEvent) -> None:
-        key = session.id, input_id
-        last = self.marks.get(key, 0)
-        if event.sequence <= last:  # a restart has published it again
-            return
+    def _add_events(self, session: LiveSession, events: list[EncodedEvent], *, are_first: bool) -> None:
         pending = self._pending.get(session) or self._begin(session)
-        if not last and (session.id, STATE) not in self.marks:  # now, since it may be over within this batch
+        if are_first and (session.id, STATE) not in self.marks:  # now, since it may be over within this batch
             self._add_state(pending, SessionStateChanged("running", None, session.stored.row.title))
-        self.marks[key] = self._changed_marks[key] = event.sequence
-        self.size += len(event.json)
-        pending.events.append(event)
-        if event.event_type not in DELTAS:
+        pending.events += events
+        if not DELTAS.issuperset([event.event_type for event in events]):
             pending.kind = pending.kind or RowKind.OTHER
 
     def add_change(self, session: LiveSession, change: EventPayload) -> None:

@@ -38,6 +38,7 @@ _RECENT_BYTES, _RECENT_BATCHES = 4 << 20, 32
 # With no reader, these wait for another event or for their like, so that a first token sets no timer.
 _UNHURRIED = DELTAS | {each.event_type for each in (RunClaimed, RunStarted, InputStored)}
 _MOST_UNHURRIED = 64
+_FULL_BATCH_BYTES = 256 << 10  # these wait for no timer, since a quick stream would fill memory meanwhile
 _MOST_BYTES_ON_LOOP = 1 << 20
 _UNSTORED_BYTES = 64 << 20
 _FAILURES = (sqlite3.Error, OSError, RuntimeError)  # the last if no thread can be started
@@ -184,9 +185,14 @@ class GlobalFeed:
     # Storing.
 
     def _add_event(self, session: LiveSession, input_id: str, event: EncodedEvent) -> None:
-        arrived = self._builder.arrived
-        arrived.append((session, input_id, event))
-        if self._readers or event.event_type not in _UNHURRIED or len(arrived) > _MOST_UNHURRIED:
+        builder = self._builder
+        builder.arrived.append((session, input_id, event))
+        builder.size += len(event.json)
+        if builder.size > _FULL_BATCH_BYTES and not (self._tasks or self._unstored or self.ending):
+            self._start_commit()
+        elif self._timer is None and (
+            self._readers or event.event_type not in _UNHURRIED or len(builder.arrived) > _MOST_UNHURRIED
+        ):
             self._commit_soon()
 
     def _commit_soon(self) -> None:
@@ -199,7 +205,6 @@ class GlobalFeed:
 
         Under load, the way to a thread and back takes several times as long as the write.
         """
-        self._builder.sort_arrived()
         is_behind = self._tasks or self._unstored or self._starts_afresh
         is_quick = self._store.is_open_on_disk and self._builder.size <= _MOST_BYTES_ON_LOOP
         if is_behind or not (self._readers and is_quick):
@@ -246,7 +251,6 @@ class GlobalFeed:
             if not self._unstored:
                 log.warning("feed_not_stored", error=str(error))
             self._unstored = batch
-            self._builder.sort_arrived()
             if is_damaged(error) or self._builder.size > _UNSTORED_BYTES:
                 self._give_up()
             return

@@ -37,9 +37,8 @@ class Watchdog:
         if self._pauses or self._stopped:
             return
         first, self._progressed = not self._progressed, monotonic()
-        timer_is_in_time = 0 < self._settings.first_event_timeout_ms <= self._settings.idle_timeout_ms
-        if first and not timer_is_in_time:
-            self._check()
+        if first and not 0 < self._settings.first_event_timeout_ms <= self._settings.idle_timeout_ms:
+            self._check()  # the timer would come too late
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
