@@ -13,7 +13,7 @@ from hotbed.protocol.pending import PendingRequests
 class SupervisorClient:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
-        self._pending = PendingRequests[RequestResult]()
+        self._pending: PendingRequests[RequestResult] = PendingRequests()
 
     def send(self, frame: ChannelFrame) -> None:
         self.channel.send(frame)
@@ -21,8 +21,7 @@ class SupervisorClient:
 
     def ask(self, request: RunnerRequest) -> asyncio.Future[RequestResult]:
         request.request_id, answer = self._pending.add()
-        self.channel.send(request)
-        self.channel.flush()
+        self.channel.send(request, at_once=True)
         return answer
 
     def answer(self, frame: RequestResult) -> None:

@@ -77,8 +77,7 @@ class ChildHosting:
         self._host = Channel(self._socket, self._relay, self._ended.set)
 
     def send(self, frame: ToHarness) -> None:
-        self._host.send(frame)
-        self._host.flush()
+        self._host.send(frame, at_once=True)
 
     async def finished(self) -> int:
         await self._ended.wait()

@@ -33,18 +33,20 @@ class Channel:
         sock.setblocking(False)
         self.resume_reading()
 
-    def send(self, frame: msgspec.Struct) -> None:
-        self.send_line(_encoder.encode(frame))
+    def send(self, frame: msgspec.Struct, *, at_once: bool = False) -> None:
+        self.send_line(_encoder.encode(frame), at_once)
 
-    def send_line(self, line: bytes) -> None:
+    def send_line(self, line: bytes, at_once: bool = False) -> None:
         if len(line) > FRAME_LIMIT:
             raise HotbedError(
                 "too_large", f"A message of {len(line)} bytes is over the limit of {FRAME_LIMIT}."
             )
-        if not self._outbox:
+        if not (self._outbox or at_once):
             self._loop.call_soon(self.flush)
         self._outbox += line
         self._outbox += b"\n"
+        if at_once:
+            self.flush()
 
     def flush(self) -> None:
         if not self._outbox:

@@ -17,7 +17,8 @@ _CREDENTIALS = struct.Struct("3i")  # pid, uid, gid
 
 
 class HasLogger(Protocol):
-    log: Any
+    @property
+    def log(self) -> Any: ...
 
 
 class StrayOutput:

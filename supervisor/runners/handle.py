@@ -37,7 +37,7 @@ class Runner:
         self._process: ChildProcess | None = None  # until the fork server has answered
         self.has_tools = False
         self.killed = False
-        self.log = structlog.get_logger()
+        self.serves: dict[str, str] = {}  # the ids of its session and its turn, for the log
         self._children = children
         self._loop = asyncio.get_running_loop()
         self.gone: asyncio.Future[int | None] = self._loop.create_future()  # its exit status, if known
@@ -57,9 +57,13 @@ class Runner:
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
+    @property
+    def log(self) -> structlog.typing.FilteringBoundLogger:
+        bound: structlog.typing.FilteringBoundLogger = structlog.get_logger(**self.serves)
+        return bound
+
     def send(self, frame: ToRunner) -> None:
-        self.channel.send(frame)
-        self.channel.flush()
+        self.channel.send(frame, at_once=True)
 
     def kill(self) -> None:
         self.killed = True

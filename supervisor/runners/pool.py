@@ -6,7 +6,6 @@ from collections import Counter, OrderedDict, deque
 from typing import NamedTuple
 
 import msgspec
-import structlog
 
 from cache.lru import LruCache
 from hotbed.protocol.frames import (
@@ -36,7 +35,6 @@ from supervisor.runners.handle import Runner
 from supervisor.runners.standby import PRIMING_DEADLINE_S, RunnerKind, Standby
 from supervisor.sessions.session import LiveSession
 
-log = structlog.get_logger()
 _PROMPTS_KEPT, _PROMPTS_KEPT_BYTES = 64, 8 << 20
 _REPRIMES = 3
 _MAX_SUCCESSORS = 2  # sessions at once, so that a burst of turns does not take twice the memory
@@ -277,7 +275,7 @@ class Pool:
         if standby is not None:
             standby.session, standby.revision, standby.resolved = session, session.stored.revision, resolved
             self._send_priming(standby, live)
-            standby.runner.log = log.bind(session_id=session.id)
+            standby.runner.serves = {"session_id": session.id}
             standby.runner.on_frame = lambda frame: self._on_frame(standby, frame)
             standby.runner.gone.add_done_callback(lambda _: self._on_gone(standby))
         return standby

@@ -68,7 +68,7 @@ class SessionConnections:
     def _askable(self) -> LiveTurn | None:
         """Not while another harness starts and looks for updates, just as when it is started ahead of the turn."""
         turn = self._running()
-        return turn if turn and turn.run and turn.run.harness_started else None
+        return turn if turn and turn.run and turn.run.events.harness_started else None
 
     def _resolved(self) -> Resolved | None:
         """Between turns, the last one's settings hold."""

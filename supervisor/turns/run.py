@@ -7,7 +7,6 @@ from collections.abc import Coroutine
 from time import monotonic_ns
 
 import msgspec
-import structlog
 
 from hotbed.errors import HotbedError
 from hotbed.policy.policy import narrowed_to_read_only
@@ -18,23 +17,17 @@ from hotbed.protocol.frames import EventFrame, FromRunner, StartTurn, TurnKind
 from hotbed.protocol.records import Handover, ResumePoint, Usage
 from hotbed.settings.profile import Profile
 from supervisor.checkpoints.recording import Recording
-from supervisor.checkpoints.repository import Checkpoints
-from supervisor.jobs.repository import Jobs
-from supervisor.mcp.sidecar import Sidecar
 from supervisor.profiles.resolved import Resolved
-from supervisor.profiles.resolver import Profiles
-from supervisor.rules import Rules
 from supervisor.runners.handle import Runner
-from supervisor.runners.pool import Claim, Pool
+from supervisor.runners.pool import Claim
 from supervisor.runners.successor import Successor
-from supervisor.store.index import steered_into
 from supervisor.turns import post_turn
-from supervisor.turns.context import TurnContext
+from supervisor.turns.context import TurnContext, TurnDependencies
 from supervisor.turns.endings import CANCELLED, runner_death
 from supervisor.turns.job_requests import JobRequests
-from supervisor.turns.ledger import Ledger
 from supervisor.turns.pause import StepPause
 from supervisor.turns.process_limit import wait_for_process_limit
+from supervisor.turns.run_events import RunEvents
 from supervisor.turns.runner_requests import RunnerRequests
 from supervisor.turns.spending import Spending
 from supervisor.turns.state import TurnState
@@ -47,59 +40,36 @@ _UNWRITTEN_LIMIT = 4 << 20  # past this the runner is not read until the disk ha
 
 class Run:
     handover: Handover | None = None  # once the turn has been left to the next daemon
+    ended_by_harness = _retried = _cancelling = _suspended = _idle = False
     _pause: StepPause | None = None
-    _running_tasks = 0  # sub-agents, whose calls wait for a model
+    _timeout: HotbedError | None = None
 
     def __init__(
-        self,
-        turn: TurnContext,
-        resolved: Resolved,
-        pool: Pool,
-        sidecar: Sidecar,
-        ledger: Ledger,
-        checkpoints: Checkpoints,
-        rules: Rules,
-        jobs: Jobs,
-        profiles: Profiles,
-        resume: frames.Resume | None = None,
+        self, parts: TurnDependencies, turn: TurnContext, resolved: Resolved, resume: frames.Resume | None
     ) -> None:
-        self._resume, self._jobs = resume, jobs
+        self._parts, self._pool, self._resolved, self._resume = parts, parts.pool, resolved, resume
         self._turn, self._state, self._writer = turn, turn.state, turn.writer
-        self._pool, self._ledger, self._env = pool, ledger, resolved.tool_env
-        self._resolved, self._profiles = resolved, profiles
         aside = turn.kind is TurnKind.SIDE_QUESTION
         self._profile = narrowed_to_read_only(resolved.profile) if aside else resolved.profile
-        self._sidecar_reused = self._profile.mcp is not None and sidecar.ready
-        sidecar.want(resolved.sources)  # first, or the harness could find no socket
-        self._send_request(pool.take(turn.session, self._profile, aside=aside))
+        sidecar_reused = self._profile.mcp is not None and parts.sidecar.ready
+        parts.sidecar.want(resolved.sources)  # first, or the harness could find no socket
+        self._send_request(self._pool.take(turn.session, self._profile, aside=aside))
         # The runner is at work; the rest can take its time.
-        self.harness_started = self.ended_by_harness = self._heard = self._retried = self._cancelling = False
-        self._suspended = self._idle = False
+        settings = self._profile.settings
         self.usage = resume.point.usage if resume else Usage()
-        self._running_calls = len(resume.announced) if resume else 0
-        turn.approvals.use_settings(self._profile.settings)
+        turn.approvals.use_settings(settings)
         turn.approvals.on_overdue = self._suspend_if_idle
-        self._timeout: HotbedError | None = None
-        self._offered: dict[str, TurnContext] = {}  # steers, by input_id
         self._tasks: set[asyncio.Task[None]] = set()
-        self._watchdog = Watchdog(
-            self._profile.settings, self._time_out, resume.point.elapsed_ms if resume else 0
-        )
-        self._recording = Recording(
-            checkpoints, turn.session.stored.row, turn.input_id, self._profile.settings
-        )
-        job_requests = JobRequests(jobs, turn, self._profile.secrets)
-        self._requests = RunnerRequests(
-            turn, self._watchdog, pool, self._recording, rules, job_requests, profiles, resolved
-        )
+        self._watchdog = Watchdog(settings, self._time_out, resume.point.elapsed_ms if resume else 0)
+        self._recording = Recording(parts.checkpoints, turn.session.stored.row, turn.input_id, settings)
+        self._successor = Successor(self._pool, turn.session)
+        self.events = RunEvents(turn, self._pool, self._recording, resume, sidecar_reused)
         self._ending = turn.state.reached(TurnState.ENDING)
-        self._ending.add_done_callback(lambda _: self._watchdog.stop())
-        self._successor = Successor(pool, turn.session)
-        self._ending.add_done_callback(lambda _: self._successor.stop())
+        self._ending.add_done_callback(self._stop_timers)
         # The log of a resumed turn ends in a step that is not whole.
-        if turn.in_conversation and not resume and self._profile.settings.standby:
+        if turn.in_conversation and not resume and settings.standby:
             turn.state.reached(TurnState.DONE).add_done_callback(
-                lambda _: pool.catch_up(turn.session, turn_over=True)
+                lambda _: parts.pool.catch_up(turn.session, turn_over=True)
             )
         else:
             self._successor.stop()
@@ -116,13 +86,20 @@ class Run:
 
     @functools.cached_property
     def spending(self) -> Spending:
-        return Spending(self._turn, self._resolved, self._ledger, self._profiles)
+        return Spending(self._turn, self._resolved, self._parts.ledger, self._parts.profiles)
+
+    @functools.cached_property
+    def _requests(self) -> RunnerRequests:
+        jobs = JobRequests(self._parts.jobs, self._turn, self._profile.secrets)
+        steers = self.events.steers_taken
+        return RunnerRequests(
+            self._parts, self._turn, self._resolved, self._watchdog, self._recording, jobs, steers
+        )
 
     async def settle_spending(self) -> None:
         """For a turn that has ended. Returns once all that it has spent is charged."""
         if not (self.ended_by_harness or self._suspended):
-            is_between_calls = self._running_calls <= 0 or self._running_tasks > 0
-            self.spending.cut_off(awaits_model=self.harness_started and is_between_calls)
+            self.spending.cut_off(awaits_model=self.events.awaits_model)
         await self.spending.settle()
 
     def kill(self) -> None:
@@ -144,11 +121,11 @@ class Run:
             settings.model,
             settings.plan,
         ):
-            self._offered[steer.input_id] = steer
+            self.events.offered[steer.input_id] = steer
             self._runner.send(frames.Steer(steer.input_id, steer.writer.content))
 
     def holds(self, steer_id: str) -> bool:
-        return steer_id in self._offered and not self._state.ended
+        return steer_id in self.events.offered and not self._state.ended
 
     async def close_checkpoint(self) -> None:
         await self._recording.close()
@@ -156,7 +133,7 @@ class Run:
     @property
     def only_waits(self) -> bool:
         """Every call under way waits for an answer that another runner could take."""
-        return 0 < self._running_calls == self._turn.approvals.stored_count
+        return 0 < self.events.running_calls == self._turn.approvals.stored_count
 
     def pause_timeouts(self) -> contextlib.AbstractContextManager[None]:
         return self._watchdog.paused()
@@ -187,7 +164,7 @@ class Run:
 
     @property
     def may_break_off(self) -> bool:
-        return self.can_pause and not (self._running_calls or self.pause.break_asked)
+        return self.can_pause and not (self.events.running_calls or self.pause.break_asked)
 
     def hand_over(self) -> bool:
         """Leave the turn to the next daemon, if it is paused."""
@@ -201,19 +178,22 @@ class Run:
         self.handover = handover
         self._state.move(TurnState.SUSPENDED)
 
-    def _give_up_runner(self) -> None:
-        self._suspended = True
+    def _stop_timers(self, _: object = None) -> None:
         self._successor.stop()
         self._watchdog.stop()
+
+    def _give_up_runner(self) -> None:
+        self._suspended = True
+        self._stop_timers()
         self.kill()
-        self.spending.cut_off(awaits_model=self._running_tasks > 0)
+        self.spending.cut_off(awaits_model=self.events.running_tasks > 0)
         for task in self._tasks:
             task.cancel()
         self._turn.approvals.detach_runner()
 
     async def close(self) -> None:
         """After the terminal event, the runner may still compact the session or give it a title."""
-        self._offered.clear()
+        self.events.offered.clear()
         await asyncio.wait([self._runner.gone], timeout=post_turn.LIMIT_S)
         await self.release_runner()
         await post_turn.store(self._turn, self._pool)
@@ -229,7 +209,7 @@ class Run:
         await self.spending.close()
 
     def _send_request(self, claim: Claim) -> None:
-        turn, sent_ns = self._turn, monotonic_ns()
+        turn, env, sent_ns = self._turn, self._resolved.tool_env, monotonic_ns()
         self._runner = runner = claim.runner
         primed = claim.start == "primed"
         runner.send(
@@ -238,18 +218,18 @@ class Run:
                 content=self._writer.content,
                 sent_ns=sent_ns,
                 grace_ms=self._pool.limits.harness_in_process_grace_ms,
-                prime=None if primed else self._pool.priming_for(turn.session, self._profile, self._env),
-                env=self._env if primed and claim.env is not self._env else None,
+                prime=None if primed else self._pool.priming_for(turn.session, self._profile, env),
+                env=env if primed and claim.env is not env else None,
                 wants_title=turn.is_first,
                 kind=turn.kind,
                 output_schema=turn.output_schema,
                 resume=self._resume,
-                jobs=self._jobs.summary(turn.session.id),
+                jobs=self._parts.jobs.summary(turn.session.id),
                 within_cost=self._profile.settings.max_cost_usd is not None and self._is_within_cost(),
             )
         )
         runner.on_frame = self._on_frame
-        runner.log = structlog.get_logger(session_id=turn.session.id, input_id=turn.input_id)
+        runner.serves = {"session_id": turn.session.id, "input_id": turn.input_id}
         runner.gone.add_done_callback(self._on_gone)
         if not self._resume:
             turn.timing.start, turn.timing.miss = claim.start, claim.miss
@@ -257,7 +237,7 @@ class Run:
     def _is_within_cost(self) -> bool:
         main = self._resolved.served.get("model")
         return bool(
-            main and self._ledger.allows(self._turn.session.stored, self._profile.settings, main.rates)
+            main and self._parts.ledger.allows(self._turn.session.stored, self._profile.settings, main.rates)
         )
 
     # What the runner sends.
@@ -306,63 +286,17 @@ class Run:
             self._spawn(self._resume_once_written())
 
     def _on_event(self, frame: EventFrame) -> None:
-        """The model's output passes through undecoded."""
-        timing, self._heard = self._turn.timing, True
-        if frame.event_type in events.MODEL_OUTPUT:
-            self._writer.relay(frame)
-            if not (timing.delivered_ns or self._resume):
-                timing.delivered_ns, timing.first_output = monotonic_ns(), self._writer.feed.sequence
+        match self.events.publish(frame):
+            case "first_output":
                 self._runner.channel.defer_rest()  # the first token goes to the client first
                 asyncio.get_running_loop().call_soon(self._successor.note_first_output)
-        elif frame.event_type in events.LIVE_TEXT:  # not worth a write of its own
-            self._writer.relay(frame)
-        elif isinstance(event := frame.decoded(), events.RunStarted):
-            self._on_started(event, frame.timestamp)
-        else:
-            self._writer.relay(frame)
-            self._observe(event)
-            self._writer.write()
-            self._suspend_if_idle()
+            case "logged":
+                self._suspend_if_idle()
         self._watchdog.progress()
 
     def _suspend_if_idle(self) -> None:
         if self._idle and self._turn.approvals.overdue and self.only_waits:
             self.suspend()
-
-    def _on_started(self, started: events.RunStarted, timestamp: str) -> None:
-        self.harness_started = True
-        if self._resume and self._resume.at != "prompt":
-            self._writer.publish(events.RunResumed(started.runner_pid), timestamp)
-            return
-        timing, started.sidecar_reused = self._turn.timing, self._sidecar_reused
-        self._writer.publish(started, timestamp)
-        timing.in_process = started.harness_in_process
-        timing.stages |= {stage: us * 1000 for stage, us in started.stages_us.items()}
-        if timing.start == "primed":
-            if not started.primed:
-                timing.start, timing.miss = "blank", "files_changed"
-            self._pool.count_start(timing.start, timing.miss)
-
-    def _observe(self, event: events.EventPayload) -> None:
-        timing = self._turn.timing
-        match event:
-            case events.TurnWarning():
-                self._runner.log.warning("turn_warning", message=event.message)
-            case events.ToolCall():
-                self._running_calls += 1 if event.phase == "started" else -1
-                if event.tool_name == "task":
-                    self._running_tasks += 1 if event.phase == "started" else -1
-                if event.phase == "started":
-                    self._recording.note_activity()
-                else:
-                    self._recording.call_ended(event.call_id)
-                if timing.steps:
-                    timing.steps.note_call(event)
-            case events.CompactionEnded():
-                timing.compaction_failed = event.error or ""
-            case events.Steered() if steer := self._offered.pop(event.input_id, None):
-                steer.state.end(steered_into(self._turn.input_id))
-                self._requests.steers_taken.append(steer.writer.feed)
 
     def _on_ended(self, outcome: events.TerminalPayload) -> None:
         if self._timeout:
@@ -409,7 +343,7 @@ class Run:
 
     def _time_out(self, error: HotbedError) -> None:
         """Running calls are cancelled first, so that what they have printed is kept."""
-        if not self._running_calls:
+        if not self.events.running_calls:
             self._fail(error)
         elif not self._cancelling:
             self._timeout = error
@@ -424,9 +358,11 @@ class Run:
                 self._runner.log.warning("runner_died_after_turn", how=describe_exit(status))
         elif self._cancelling:
             self._force_cancel()
-        elif status == frames.EXIT_OTHER_BUILD and not self._heard and self._turn.kind is TurnKind.PROMPT:
+        elif (
+            status == frames.EXIT_OTHER_BUILD and not self.events.heard and self._turn.kind is TurnKind.PROMPT
+        ):
             self._spawn(self._leave_to_next_build())
-        elif not self._heard and not can_start_thread():
+        elif not self.events.heard and not can_start_thread():
             self._runner.log.warning("runner_awaits_process_limit")
             self._spawn(self._retry_once_allowed(status))
         elif self._may_retry():
@@ -469,4 +405,4 @@ class Run:
     def _may_retry(self) -> bool:
         """It may have been dead before it was chosen. Nothing has happened yet, so nothing is repeated."""
         unproven = self._runner.launch.standby or self._runner.pid is None
-        return unproven and not self._heard and not self._retried
+        return unproven and not self.events.heard and not self._retried

@@ -22,14 +22,11 @@ from hotbed.protocol.frames import (
 )
 from supervisor.checkpoints.recording import Recording
 from supervisor.profiles.resolved import Resolved
-from supervisor.profiles.resolver import Profiles
-from supervisor.rules import Rules
-from supervisor.runners.pool import Pool
 from supervisor.sessions.feed import Feed
 from supervisor.turns.approvals import TURN_OVER
 from supervisor.turns.caller_tools import ask_caller
 from supervisor.turns.compactions import CompactionClaim
-from supervisor.turns.context import TurnContext
+from supervisor.turns.context import TurnContext, TurnDependencies
 from supervisor.turns.job_requests import JobRequests
 from supervisor.turns.watchdog import Watchdog
 
@@ -37,19 +34,18 @@ from supervisor.turns.watchdog import Watchdog
 class RunnerRequests:
     def __init__(
         self,
+        parts: TurnDependencies,
         turn: TurnContext,
-        watchdog: Watchdog,
-        pool: Pool,
-        recording: Recording,
-        rules: Rules,
-        jobs: JobRequests,
-        profiles: Profiles,
         resolved: Resolved,
+        watchdog: Watchdog,
+        recording: Recording,
+        jobs: JobRequests,
+        steers_taken: list[Feed],
     ) -> None:
-        self._profiles, self._resolved = profiles, resolved
-        self._rules, self._jobs = rules, jobs
-        self.steers_taken: list[Feed] = []
-        self._turn, self._writer, self._watchdog, self._pool = turn, turn.writer, watchdog, pool
+        self._profiles, self._resolved = parts.profiles, resolved
+        self._rules, self._jobs = parts.rules, jobs
+        self._steers_taken = steers_taken
+        self._turn, self._writer, self._watchdog, self._pool = turn, turn.writer, watchdog, parts.pool
         self._recording = recording
         self._compaction = CompactionClaim(turn.session.stored, turn.writer)
 
@@ -98,7 +94,7 @@ class RunnerRequests:
 
     async def _sync(self) -> None:
         await self._writer.sync()
-        for steer in self.steers_taken:  # a restart would run one that is still queued, and repeat this
+        for steer in self._steers_taken:  # a restart would run one that is still queued, and repeat this
             await steer.ended()
 
     async def _ask_for_approval(self, asked: RequestApproval) -> tuple[str | None, str | None]:

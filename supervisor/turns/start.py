@@ -123,18 +123,7 @@ class TurnStarter:
         assert self.resolved is not None
         turn, parts = self._turn, self._parts
         try:
-            self.run = Run(
-                turn,
-                self.resolved,
-                parts.pool,
-                parts.sidecar,
-                parts.ledger,
-                parts.checkpoints,
-                parts.rules,
-                parts.jobs,
-                parts.profiles,
-                self._resume,
-            )
+            self.run = Run(parts, turn, self.resolved, self._resume)
         except BlockingIOError:
             log.warning("runner_awaits_process_limit", session_id=turn.session.id, input_id=turn.input_id)
         except OSError as error:
