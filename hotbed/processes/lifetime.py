@@ -1,9 +1,9 @@
 """How a runner or a harness host ends: with its parent, on a signal, or when its turn is done."""
 
-import _thread
+import contextlib
+import fcntl
 import os
 import signal
-import threading
 import traceback
 from collections.abc import Callable
 from typing import NoReturn
@@ -22,18 +22,19 @@ class Lifetime:
     def __init__(self, lifeline: int, *, ends_descendants: bool) -> None:
         self.grace_ms = 0  # set when a turn begins; until then a signal acts at once
         self._ends_descendants = ends_descendants
-        self._exiting = threading.RLock()  # or one thread could exit halfway through the other's clean-up
         self._stopping = False
         os.set_inheritable(lifeline, False)
-        # Plain handlers and a thread, so that a blocked event loop delays none of this.
+        # Plain handlers, so that a blocked event loop delays none of this.
         signal.signal(signal.SIGTERM, self._on_stop_signal)
         signal.signal(signal.SIGINT, self._on_stop_signal)
         signal.signal(signal.SIGALRM, lambda *_: self.exit(EXIT_GRACE_OVER))
-        # A `threading.Thread` would wait until it runs, which takes half a millisecond after a fork.
-        _thread.start_new_thread(self._outlive_no_parent, (lifeline,))
+        # Not a thread that reads it: with a second thread, each page fault after a fork takes a third longer.
+        signal.signal(signal.SIGIO, lambda *_: self._require_parent(lifeline))
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        self._require_parent(lifeline)
 
     def exit(self, code: int) -> NoReturn:
-        self._exiting.acquire()
         try:
             if self._ends_descendants:
                 end_descendants()
@@ -52,9 +53,10 @@ class Lifetime:
 
         return guarded
 
-    def _outlive_no_parent(self, lifeline: int) -> None:
-        os.read(lifeline, 1)  # nothing is ever written: it returns when the parent's end closes
-        self.exit(1)
+    def _require_parent(self, lifeline: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.read(lifeline, 1)  # nothing is ever written: it returns once the parent's end has closed
+            self.exit(1)
 
     def _on_stop_signal(self, *_: object) -> None:
         if not self.grace_ms:

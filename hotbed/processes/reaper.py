@@ -10,20 +10,19 @@ import ctypes
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from hotbed.processes.child import ChildProcess
 
 _PR_SET_CHILD_SUBREAPER = 36
-_libc = ctypes.CDLL(None)
+_prctl = getattr(ctypes.CDLL(None), "prctl", None)  # Linux has it
 
 
 def adopt_orphans() -> None:
     """Have orphaned descendants become this process's children, where the OS can."""
-    if sys.platform == "linux":
-        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if _prctl:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def exited_children() -> Iterator[tuple[int, int]]:
