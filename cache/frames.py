@@ -48,7 +48,7 @@ class _BadFrame(Exception):
 def compress(content: bytes) -> bytes:
     """One independent frame that states its size and checksum."""
     # A negative level leaves out the Huffman table, which is most of a small frame's decoding time.
-    level = -1 if len(content) < 1024 else 3
+    level = -1 if len(content) < 2048 else 3
     return zstandard.ZstdCompressor(level=level, write_checksum=True).compress(content)
 
 

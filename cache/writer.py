@@ -18,7 +18,7 @@ class LogWriter:
     """The one writer of a log. It holds no descriptor between calls, and takes one at a time."""
 
     def __init__(self, path: Path, end: Position, opened: os.stat_result, version: int) -> None:
-        self.path = path
+        self.path, self._name = path, str(path)
         self.end = end
         self.set_aside: Path | None = None
         self._opened = opened
@@ -70,7 +70,7 @@ class LogWriter:
     def is_current(self) -> bool:
         """Whether the file has the inode and the size that this writer left it with."""
         try:
-            return self._matches(os.stat(self.path))
+            return self._matches(os.stat(self._name))
         except FileNotFoundError:
             return False
 

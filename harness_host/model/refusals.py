@@ -1,6 +1,7 @@
 """What a server has refused lately. It is kept on disk, since each turn is a new process."""
 
 import contextlib
+import os
 import time
 import zlib
 from pathlib import Path
@@ -25,7 +26,7 @@ class ServerRefusals:
             return True
         try:
             return (
-                bool(self._folder) and 0 <= time.time() - self._path(feature).stat().st_mtime < REMEMBERED_S
+                bool(self._folder) and 0 <= time.time() - os.path.getmtime(self._path(feature)) < REMEMBERED_S
             )
         except OSError:
             return False
@@ -35,10 +36,10 @@ class ServerRefusals:
         if self._folder:
             with contextlib.suppress(OSError):  # a later turn finds out again
                 Path(self._folder).mkdir(mode=0o700, exist_ok=True)
-                self._path(feature).touch(mode=0o600)
+                Path(self._path(feature)).touch(mode=0o600)
 
-    def _path(self, feature: str) -> Path:
-        return Path(self._folder, f"{self._server}.{feature}")
+    def _path(self, feature: str) -> str:
+        return f"{self._folder}/{self._server}.{feature}"
 
 
 class RefusedFields:

@@ -16,6 +16,7 @@ from hotbed.client.connection import (
 )
 from hotbed.client.waiting import Waiting
 from hotbed.errors import HotbedError
+from hotbed.processes.programs import build_id
 from hotbed.settings.home import Home
 
 if TYPE_CHECKING:
@@ -123,6 +124,7 @@ class ConnectionPool:
             try:
                 await connection.send(message)
                 sent = True
+                build_id()  # the reply is checked against it, and it takes a moment to work out
                 await connection.read_head()
                 return connection
             except BaseException as error:

@@ -12,7 +12,7 @@ from supervisor.api.checkpoint_routes import CheckpointRoutes
 from supervisor.api.command_routes import CommandRoutes
 from supervisor.api.daemon_routes import DaemonRoutes
 from supervisor.api.feed_routes import FeedRoutes
-from supervisor.api.grant import GRANT, TokenGrant
+from supervisor.api.grant import GRANT, OWNER, TokenGrant
 from supervisor.api.inbox_routes import InboxRoutes
 from supervisor.api.job_routes import JobRoutes
 from supervisor.api.mcp_routes import McpRoutes
@@ -51,6 +51,7 @@ def build_app(
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if (token := admit(request)) is None:
+                request[GRANT] = OWNER
                 return await handler(request)
             request[GRANT] = TokenGrant(token, daemon)
             with daemon.tokens.in_use(token, lambda: _hang_up(request)):

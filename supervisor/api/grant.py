@@ -74,4 +74,4 @@ GRANT = web.RequestKey("grant", Grant)
 
 
 def grant_of(request: web.BaseRequest) -> Grant:
-    return request[GRANT] if GRANT in request else OWNER  # noqa: SIM401
+    return request[GRANT]

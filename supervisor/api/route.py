@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from hotbed.errors import HotbedError
 from hotbed.protocol.access import Scope
-from supervisor.api.grant import GRANT, Grant
+from supervisor.api.grant import OWNER, Grant, grant_of
 from supervisor.api.replies import reply
 
 
@@ -51,7 +51,7 @@ class Route:
             await grant.require_session(request.match_info["session_id"], to_change=self.scope == "run")
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:
-        if grant := request.get(GRANT):
+        if (grant := grant_of(request)) is not OWNER:
             await self._authorize(grant, request)
         result = await self.handler(request)
         return reply(result, self.status) if isinstance(result, Struct) else result

@@ -28,7 +28,7 @@ _PERMISSIONS = (
 )
 
 
-class Environment(Struct):
+class Environment(Struct, frozen=True):
     variables: dict[str, str]
     for_tools: dict[str, str]
     secrets: set[str]
@@ -43,6 +43,7 @@ class Environments:
             self._own = {name: value for name, value in self._own.items() if name not in _PERMISSIONS}
         self._keys: Mapping[str, str] = {}
         self._key_secrets: set[str] = set()
+        self._latest: tuple[object, Environment] | None = None  # a shell's next call mostly brings the same
 
     def use_keys(self, keys: Mapping[str, str]) -> None:
         self._keys = keys
@@ -50,6 +51,7 @@ class Environments:
 
     def conceal(self, secrets: set[str]) -> None:
         self._key_secrets |= secrets
+        self._latest = None
         logs.conceal(self._key_secrets)
 
     def over_own(self, given: Mapping[str, str], config: Config) -> dict[str, str]:
@@ -67,6 +69,12 @@ class Environments:
     def for_caller(
         self, given: dict[str, str], config: Config, *, after_restart: bool = False
     ) -> Environment:
+        asked = given, config, after_restart
+        if self._latest is None or self._latest[0] != asked:
+            self._latest = asked, self._layered(*asked)
+        return self._latest[1]
+
+    def _layered(self, given: dict[str, str], config: Config, after_restart: bool) -> Environment:
         _check_variables(given)
         whole = "PATH" in given and not after_restart  # a shell's environment, and not a few extra variables
         env = given

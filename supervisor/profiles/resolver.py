@@ -149,7 +149,10 @@ class Profiles:
                 resolved = await self._resolve_new(session, caller)
         for token in resolved.models.tokens:
             await self._model_sources.tokens.require(token)
-        await self._servers.update(resolved.models.askable, new_session=last is None)
+        if askable := resolved.models.askable:
+            await self._servers.update(askable, new_session=last is None)
+        elif resolved.served:  # no server has anything to add
+            return resolved
         return self.as_served(resolved)
 
     def as_served(self, resolved: Resolved) -> Resolved:

@@ -53,7 +53,9 @@ class Compactor:
 
     async def _surely_over(self, share: float) -> bool:
         """A turn does not wait for its window to be looked up, but nothing is compacted before that is done."""
-        if self._over(share) and self._conversation.late_windows is None:
+        if not self._over(share):
+            return False
+        if self._conversation.late_windows is None:
             self._conversation.late_windows = (await self._reporter.supervisor.ask(FindWindows())).windows
         return self._over(share)
 
