@@ -8,7 +8,7 @@ from statistics import median
 
 from scripts.bench.agent import Agent
 from scripts.bench.daemon import Daemon
-from scripts.bench.distant_model import ROUND_TRIP_S, DistantModel, distant_model
+from scripts.bench.distant_model import ROUND_TRIP_S, UPSTREAM_BITS_PER_S, DistantModel, distant_model
 from scripts.bench.errors import BenchError
 from scripts.bench.rig import Rig, started
 from scripts.bench.sampling import PAUSE_S
@@ -24,8 +24,9 @@ def after_thinking(rig: Rig) -> Iterator[Line]:
     with ExitStack() as stack:
         names = ("Hotbed", "pi", "codex", "opencode")
         far = {name: stack.enter_context(distant_model(rig.model.port, rig.folder(), None)) for name in names}
+        hotbed = _hotbed(rig, far["Hotbed"])
         sides: dict[str, Agent] = {
-            "Hotbed": _hotbed(rig, far["Hotbed"]),
+            "Hotbed": hotbed,
             **{name: getattr(rig, name)(far[name].url, Path(far[name].ca_file)) for name in names[1:]},
         }
         for side in sides.values():
@@ -38,12 +39,15 @@ def after_thinking(rig: Rig) -> Iterator[Line]:
             for name, side in sides.items():
                 samples[name].append(_timed(side, far[name]))
                 time.sleep(PAUSE_S)
+        sent_bytes = int(hotbed.ttft_lines()[-1].partition(" sent_bytes=")[2].split()[0])
     p50 = {name: median(ms for ms, _ in taken) for name, taken in samples.items()}
-    overhead = p50["Hotbed"] - ROUND_TRIP_S * 1000
+    upload_ms = sent_bytes * 8 / UPSTREAM_BITS_PER_S * 1000
+    overhead = p50["Hotbed"] - ROUND_TRIP_S * 1000 - upload_ms
     target = f"under {_OVERHEAD_MS} ms"
     yield Row(
-        "Over one 50 ms round trip, TLS, p50", figure(overhead), "", "", target, overhead < _OVERHEAD_MS
+        "Over a round trip and the upload, p50", figure(overhead), "", "", target, overhead < _OVERHEAD_MS
     )
+    yield f"uploading Hotbed's {sent_bytes:,} bytes takes {figure(upload_ms)}"
     for name, taken in samples.items():
         reconnects = sum(opened for _, opened in taken)
         if name != "Hotbed" and reconnects > len(taken) / 2:
