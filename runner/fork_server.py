@@ -22,6 +22,7 @@ from hotbed.processes.reaper import exited_children
 from hotbed.protocol.frames import Exited, Forked, Launch, Ready
 from runner import hosting
 from runner.main import run
+from runner.warm_up import warm_up_reading
 
 _decode_launch = msgspec.json.Decoder(Launch).decode
 
@@ -88,6 +89,8 @@ def main() -> None:
         from harness_host.builtin.warm_up import warm_up_before_forking
 
         warm_up_before_forking()
+    for _ in range(8):
+        warm_up_reading()
     settle_heap()
     with contextlib.suppress(ConnectionError):
         ForkService(socket.socket(fileno=int(sys.argv[2]))).serve()

@@ -32,6 +32,7 @@ from hotbed.protocol.frames import (
 )
 from runner.hosting import Hosting, InProcessHosting, load_harness
 from runner.priming import Priming
+from runner.warm_up import warm_up_reading
 
 _decode = msgspec.json.Decoder(ToRunner).decode
 _CHECK_HOLDS_NS = 2_000_000  # long enough for the request that set it off, and no later one
@@ -46,6 +47,8 @@ def run(launch: Launch, channel: int, lifeline: int) -> NoReturn:
     lifetime = Lifetime(
         lifeline, ends_descendants=isinstance(hosting, InProcessHosting) or sys.platform == "linux"
     )
+    if launch.standby:
+        warm_up_reading()
     runner = TurnRunner(hosting, lifetime, started_ns)
     status = new_event_loop().run_until_complete(runner.serve(socket.socket(fileno=channel)))
     # A shell's convention, so that the supervisor can tell which signal ended a child host.

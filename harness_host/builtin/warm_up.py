@@ -13,6 +13,8 @@ import uvloop
 from harness_host.builtin.budget import Meter
 from harness_host.builtin.factory import load_agent
 from harness_host.builtin.turn import BuiltinTurn
+from harness_host.model.http.dial import dial
+from harness_host.model.http.route import plan_route
 from harness_host.model.loopback_stub import LoopbackStub
 from harness_host.model.types import Model
 from harness_host.supervisor_client import SupervisorClient
@@ -20,12 +22,16 @@ from hotbed.processes.child import ChildProcess
 from hotbed.protocol.channel import Channel
 from hotbed.protocol.context import Context
 from hotbed.protocol.frames import LoadHarness, RunHarness, StartTurn, TurnConfig, WorkspacePrompt
-from hotbed.protocol.records import Text
+from hotbed.protocol.records import AssistantMessage, Exchange, Text, UserMessage
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.fingerprints import FileFingerprints
-from hotbed.settings.profile import Api, Profile
+from hotbed.settings.profile import Api, Endpoint, Profile
 
 _ROUNDS_TO_SPECIALISE = 4
+_HISTORY = (
+    UserMessage("earlier", 0, (Text("Hello."),)),
+    Exchange("earlier", 1, AssistantMessage("earlier", 1, (Text("Hello."),))),
+)
 
 
 class _NoProcesses:
@@ -40,7 +46,16 @@ def warm_up_before_forking() -> None:
     "".encode("idna")  # every look-up of a host imports this codec
     with contextlib.suppress(Exception), contextlib.closing(uvloop.new_event_loop()) as loop:
         for api in get_args(Api) * _ROUNDS_TO_SPECIALISE:
+            loop.run_until_complete(warm_up_dialling())
             loop.run_until_complete(warm_up(api))
+
+
+async def warm_up_dialling() -> None:
+    """To a port of its own, which nothing is sent to."""
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        endpoint = Endpoint("loopback", "stub", "openai", url, context_window=0)
+        (await dial(plan_route(endpoint, "/", {}), "", "")).reset()
 
 
 async def warm_up(api: Api) -> None:
@@ -53,7 +68,7 @@ async def _run_turn(model: Model) -> None:
     load = LoadHarness(
         TurnConfig("warm-up", "/", "/", "/", profile, {}),
         WorkspacePrompt("", "", (), FileFingerprints()),
-        Context(),
+        Context(kept=[*_HISTORY]),
     )
     start = RunHarness(StartTurn("warm-up", (Text("Ready?"),), 0, 0), None, {"harness_load": 0}, 0, 0)
     near, far = socket.socketpair()
