@@ -5,6 +5,7 @@ state folder, where no tool can reach it. So no hook, filter or config of the ta
 """
 
 import asyncio
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -15,8 +16,10 @@ from hotbed.batch.patch import write_patch
 from hotbed.batch.removal import remove_tree
 from hotbed.batch.repositories import Fetched
 from hotbed.errors import HotbedError
+from hotbed.processes.boot import boot_id
 from hotbed.settings.home import Home
 
+_SYNCED = b"synced"
 _IDENTITY = "[user]\n\tname = Hotbed\n\temail = hotbed@localhost\n"
 
 
@@ -26,6 +29,7 @@ class Checkout:
         self.private = Path(home.batches, name)
         self.patch, self.log = self.private / "patch", self.private / "log"
         self._git_folder, self._commit_file = self.private / "git", self.private / "commit"
+        self._boot_file = self.private / "boot"  # the one in which it was changed without a sync, if any
         self._places = f"--git-dir={self._git_folder}", f"--work-tree={self.workspace}"
 
     @property
@@ -35,7 +39,21 @@ class Checkout:
 
     @property
     def is_whole(self) -> bool:
-        return bool(self.commit) and self.workspace.is_dir()
+        """A power cut may empty any file that was not synced, which the patch would show as the task's work."""
+        with contextlib.suppress(FileNotFoundError):
+            is_intact = self._boot_file.read_bytes() in (_SYNCED, boot_id().encode())
+            return is_intact and bool(self.commit) and self.workspace.is_dir()
+        return False
+
+    def sync(self) -> None:
+        """Blocking. For a task that has stopped, so that it can go on after the machine has restarted."""
+        if self.is_whole:
+            os.sync()
+            self._note_boot(_SYNCED)
+
+    def reopen(self) -> None:
+        """Blocking. Before a whole checkout is changed again."""
+        self._note_boot(boot_id().encode())
 
     async def create(self, fetched: Fetched) -> None:
         await asyncio.to_thread(self._prepare, fetched.git_folder)
@@ -72,6 +90,11 @@ class Checkout:
         with open(self.workspace / ".git" / "config", "a") as config:
             config.write(_IDENTITY)
         self._commit_file.write_text(commit)
+        self._boot_file.write_text(boot_id())
+
+    def _note_boot(self, content: bytes) -> None:
+        with durable.replacing(self._boot_file) as file:
+            file.write(content)
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -39,14 +39,15 @@ class DaemonLink:
             await self._start()
         raise DaemonUnavailable("no_daemon", f"The daemon takes no more work: {cause}")
 
-    async def has_turns(self, session_id: str) -> bool:
+    async def turns_in(self, session_id: str) -> int | None:
+        """None if there is no such session."""
         try:
             info = await self.persist(lambda: self.client.call("GET", session_path(session_id)))
         except HotbedError as error:
             if error.type != "session_not_found":
                 raise
-            return False
-        return bool(info["turns"])
+            return None
+        return int(info["turns"])
 
     async def stop_session(self, session_id: str) -> None:
         """End its turn and its jobs, if it exists and a daemon runs."""

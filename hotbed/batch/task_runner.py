@@ -84,10 +84,12 @@ class TaskRunner:
                 raise
             except HotbedError as error:
                 await self.stop(session_id)
-                result.status = "unknown" if error.type == "checkout_lost" else "failed"
+                result.status = "unknown" if error.type in ("checkout_lost", "session_lost") else "failed"
                 result.error = TaskError(error.type, error.message)
             except asyncio.CancelledError:
                 await self.stop(session_id)
+                with contextlib.suppress(OSError):
+                    await asyncio.to_thread(checkout.sync)
                 raise
         result.commit, result.duration_ms = checkout.commit or None, int((time.monotonic() - started) * 1000)
         files: dict[FileKind, Path] = {"patch": checkout.patch, "log": checkout.log}
@@ -114,9 +116,16 @@ class TaskRunner:
 
     async def _require_earlier_work(self, checkout: Checkout, session_id: str) -> None:
         """Before a fresh checkout is made, which a later run would take for the one that the session had."""
-        if not checkout.is_whole and await self._daemon.has_turns(session_id):
+        turns = await self._daemon.turns_in(session_id)
+        if turns is None and checkout.log.exists():
+            raise HotbedError("session_lost", f"Its session {session_id} had begun, but has been removed.")
+        if checkout.is_whole:
+            await asyncio.to_thread(checkout.reopen)
+        elif turns:
             raise HotbedError(
-                "checkout_lost", f"Its session {session_id} had begun, but its checkout is gone."
+                "checkout_lost",
+                f"Its session {session_id} had begun, but its checkout is gone, "
+                "or the machine stopped before that was safely on disk.",
             )
 
     async def _open(

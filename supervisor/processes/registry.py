@@ -13,6 +13,7 @@ from typing import NamedTuple
 import psutil
 import structlog
 
+from hotbed.processes.boot import boot_id
 from hotbed.processes.groups import LINEAGE, kill_trees
 from hotbed.sandbox.private_temp import remove_abandoned
 
@@ -24,17 +25,8 @@ _LINEAGE_PREFIX, _DAEMON_PREFIX = "lineage-", "owner-"
 def _name(process: psutil.Process) -> str:
     # On Linux the start time counts from boot, so that setting the clock does not change it.
     with contextlib.suppress(FileNotFoundError), open(f"/proc/{process.pid}/stat", "rb") as stat:
-        return f"{process.pid}-{_BOOT}.{int(stat.read().rpartition(b')')[2].split()[19])}"
+        return f"{process.pid}-{boot_id()[:8]}.{int(stat.read().rpartition(b')')[2].split()[19])}"
     return f"{process.pid}-{process.create_time()}"
-
-
-def _boot_id() -> str:
-    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
-        return file.read(8)
-    return ""
-
-
-_BOOT = _boot_id()
 
 
 def _named(name: str) -> Iterator[psutil.Process]:

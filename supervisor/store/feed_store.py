@@ -13,10 +13,10 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-import psutil
 from msgspec import Struct
 
 from hotbed.failpoints import failpoint
+from hotbed.processes.boot import boot_id
 
 _VERSION = 1
 _SCHEMA = f"""
@@ -28,7 +28,6 @@ _SCHEMA = f"""
     PRAGMA user_version = {_VERSION};
     COMMIT;
 """
-_BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _ROWS_AT_ONCE = 64
 _LOCK_WAIT_MS = 5000
 _PAGE_ROWS, _PAGE_BYTES = 500, 256 << 10
@@ -96,13 +95,13 @@ class FeedStore:
         if writer.execute("PRAGMA user_version").fetchone()[0] != _VERSION:
             return None
         found = writer.execute("SELECT floor, position, complete_at, open_in_boot FROM state").fetchone()
-        if found is None or found[3] not in ("", _boot()):
+        if found is None or found[3] not in ("", boot_id()):
             return None
         marks = {
             (session, subject): value for session, subject, value in writer.execute("SELECT * FROM marks")
         }
         with writer:
-            writer.execute("UPDATE state SET open_in_boot = ?", (_boot(),))
+            writer.execute("UPDATE state SET open_in_boot = ?", (boot_id(),))
         return FeedState(found[0], found[1], found[2], bool(found[3]), marks)
 
     def append(self, batch: Batch, *, wait: bool = True) -> None:
@@ -174,7 +173,7 @@ class FeedStore:
                 os.unlink(self._path + suffix)
         with self._connect() as writer:
             writer.executescript(_SCHEMA)
-            writer.execute("INSERT INTO state VALUES (?, ?, '', ?)", (floor, floor, _boot()))
+            writer.execute("INSERT INTO state VALUES (?, ?, '', ?)", (floor, floor, boot_id()))
         return writer
 
     def _expire(self, writer: sqlite3.Connection) -> None:
@@ -225,11 +224,3 @@ def _delete_session(writer: sqlite3.Connection, session_id: str, through: int) -
         writer.execute(
             "DELETE FROM events WHERE last BETWEEN ? AND ? AND session_id = ?", (start, last[0], session_id)
         )
-
-
-def _boot() -> str:
-    """What changes when the machine starts again."""
-    if not os.path.exists(_BOOT_ID):
-        return str(psutil.boot_time())
-    with open(_BOOT_ID, encoding="ascii") as file:
-        return file.read().strip()

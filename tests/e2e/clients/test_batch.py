@@ -110,6 +110,28 @@ def test_a_task_whose_checkout_is_gone_is_unknown_however_often_the_command_dies
     assert (result["status"], result["error"]["type"]) == ("unknown", "checkout_lost")
 
 
+@pytest.mark.parametrize("loss", ["session_lost", "checkout_lost"])
+def test_a_task_is_not_repeated_after_its_session_is_removed_nor_trusted_after_a_power_cut(
+    daemon, workspace, loss
+):
+    repository(workspace / "repo")
+    tasks = write_tasks(
+        workspace / "tasks.jsonl", {"id": "edit", "repo": "repo", "prompt": "$ echo two >> a"}
+    )
+    command = "batch", tasks, "--out", workspace / "out"
+    dying = [sys.executable, "-c", DIES_BEFORE_A_RESULT, *command]
+    assert subprocess.run(dying, env=daemon.env, cwd=workspace).returncode == 9
+    (boot,) = daemon.home.glob("batches/*/boot")
+    if loss == "session_lost":
+        assert daemon.cli("sessions", "rm", boot.parent.name).returncode == 0
+    else:
+        boot.write_text("an earlier boot")
+    daemon.model.reset()
+    assert daemon.cli(*command).returncode == 1 and not daemon.model.requests
+    result = results_in(workspace / "out")["edit"]
+    assert (result["status"], result["error"]["type"]) == ("unknown", loss)
+
+
 def test_a_budget_stops_its_task_and_a_rate_limit_lowers_the_concurrency(unstarted, workspace, model):
     daemon = unstarted(HB_MAX_RETRIES="1")
     daemon.home.mkdir(mode=0o700)
