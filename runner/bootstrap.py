@@ -8,25 +8,9 @@ from msgspec.structs import replace
 
 from cache.log import LogError, Position, read_frames
 from hotbed.errors import HotbedError
-from hotbed.protocol.fold import Fold
+from hotbed.protocol.fold import REVISING_TYPES, Fold
 from hotbed.protocol.frames import ExtendContext, LiveRange
 from hotbed.protocol.records import Step
-
-# These add steps, or nothing. Any other record may change earlier steps.
-_ADDITIVE = frozenset(
-    {"user", "note", "assistant", "intent", "result"}
-    | {
-        "events",
-        "settings",
-        "configuration",
-        "metadata",
-        "resume_point",
-        "waiting_call",
-        "answer",
-        "handover",
-        "charge",
-    }
-)
 
 
 class ContextReader:
@@ -52,7 +36,7 @@ class ContextReader:
         if live and self._additive:
             with _reading():
                 for frame in read_frames(live.path, self._end, live.end):
-                    self._additive &= all(record.type in _ADDITIVE for record in frame.records)
+                    self._additive &= REVISING_TYPES.isdisjoint(record.type for record in frame.records)
                     self._later.add(frame)
                     self._end = frame.end
         later, known = self._later.context(), len(self._added)

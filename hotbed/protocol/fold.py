@@ -37,6 +37,8 @@ from hotbed.protocol.records import (
 )
 
 _STEP_TYPES = frozenset({"user", "note", "assistant", "intent", "result", "agent_session", "withdrawal"})
+# These change more of the context than its last steps.
+REVISING_TYPES = frozenset({"compaction", "rewind", "withdrawal", "agent_session"})
 _WAITING_TYPES = frozenset({"resume_point", "waiting_call", "answer", "handover"})
 _DELTAS = frozenset({events.OutputDelta.event_type, events.ThinkingDelta.event_type}) | events.LIVE_TEXT
 _StepRecord = UserMessage | Note | AssistantMessage | Intent | ToolResult | AgentSession | Withdrawal
