@@ -72,7 +72,9 @@ class SessionControl:
             raise no_plan_mode(harness)
         if change.model:
             env = session.resolved.env if session.resolved else None
-            model = await self._profiles.full_model_name(session.stored.row.workspace, change.model, env)
+            model = await self._profiles.workspaces.full_model_name(
+                session.stored.row.workspace, change.model, env
+            )
             change = structs.replace(change, model=model)
         if change != SessionSettings():
             await asyncio.shield(self._sessions.change(session, change))
@@ -164,14 +166,14 @@ class SessionControl:
         if body.agent or body.caller_tools:
             require_built_in(row.harness or BUILT_IN)
         if body.agent:
-            self._profiles.agents_in(row.workspace, ceiling).check(body.agent)
+            self._profiles.workspaces.agents_in(row.workspace, ceiling).check(body.agent)
         return configuration_records(body)
 
     def _starting_mode(self, workspace: str, body: api.NewSession) -> PermissionMode | None:
         """None if the caller brought nothing to go by. The first turn then decides."""
         if body.permission_mode or (body.env is None and not body.settings):
             return body.permission_mode
-        return self._profiles.permission_mode(workspace, body, body.agent)
+        return self._profiles.workspaces.permission_mode(workspace, body, body.agent)
 
     async def _prime(self, session: LiveSession, caller: api.Caller) -> None:
         resolved = await self._profiles.resolve(session.stored, caller, session.resolved)

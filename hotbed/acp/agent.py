@@ -104,7 +104,9 @@ class HotbedAgent:
         """Nothing is created or stored."""
         cwd = absolute(cwd, "cwd")
         if session_id is None:
-            shown = await self._client.effective_settings(workspace=cwd, settings=self._settings)
+            shown = await self._client.effective_settings(
+                workspace=cwd, agent=self._agent_name, settings=self._settings
+            )
         else:
             session = await self._client.resume(session_id)
             info = await _detail_in(session, cwd)

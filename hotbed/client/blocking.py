@@ -302,8 +302,10 @@ class Client:
     def search(self, words: str, *, workspace: Folder | None = None, limit: int = 50) -> list[Document]:
         return finish(self._client.search(words, workspace=workspace, limit=limit))
 
-    def effective_settings(self, *, workspace: Folder = ".", **options: Unpack[Options]) -> Document:
-        return finish(self._client.effective_settings(workspace=workspace, **options))
+    def effective_settings(
+        self, *, workspace: Folder = ".", agent: str | None = None, **options: Unpack[Options]
+    ) -> Document:
+        return finish(self._client.effective_settings(workspace=workspace, agent=agent, **options))
 
     def models(self, *, workspace: Folder = ".", provider: str | None = None) -> Document:
         return finish(self._client.models(workspace=workspace, provider=provider))

@@ -136,10 +136,13 @@ class AsyncClient:
         found = await self.call("GET", "/v1/sessions" + query(q=words, workspace=folder, limit=limit))
         return list(found["sessions"])
 
-    async def effective_settings(self, *, workspace: Folder = ".", **options: Unpack[Options]) -> Document:
+    async def effective_settings(
+        self, *, workspace: Folder = ".", agent: str | None = None, **options: Unpack[Options]
+    ) -> Document:
         """The mode, the model and the rest that a new session in that folder would get."""
         unnamed = AsyncSession(self._pool, "", self._env, options)
-        return await unnamed._effective_settings(workspace=await self.workspace(workspace))
+        named = {"agent": agent} if agent else {}
+        return await unnamed._effective_settings(workspace=await self.workspace(workspace), **named)
 
     async def models(self, *, workspace: Folder = ".", provider: str | None = None) -> Document:
         """The `models` that a session in that folder can use, the `default` one, and their `providers`."""

@@ -61,7 +61,7 @@ _FIELDS: Mapping[type[Struct], set[str]] = {
     },
     ChangeSchedule: {"paused"},
     ListModels: {"settings", "workspace"},
-    ShowSettings: {"settings", "workspace", "session_id"},
+    ShowSettings: {"settings", "workspace", "session_id", "agent"},
     RewindSession: {"before", "files", "conversation", "force", "redo"},
 }
 # The policy denies whatever `network_allow` names beyond the ceiling's hosts.

@@ -25,5 +25,5 @@ class AgentRoutes:
         query, grant = read_query(request, AgentsQuery), grant_of(request)
         if "\0" not in query.workspace and not grant.sees(os.path.realpath(query.workspace)):
             raise HotbedError("forbidden", "That workspace is outside this token's folders.")
-        lookup = self._profiles.agents_in(existing_folder(query.workspace), grant.ceiling)
+        lookup = self._profiles.workspaces.agents_in(existing_folder(query.workspace), grant.ceiling)
         return await asyncio.to_thread(lookup.listing)

@@ -26,10 +26,10 @@ class CommandRoutes:
         row = (await self._daemon.sessions.get(request.match_info["session_id"])).stored.row
         if row.harness != BUILT_IN:  # it has commands of its own
             return CommandList([], [])
-        listed = await profiles.commands(row.workspace, body)
+        listed = await profiles.workspaces.commands(row.workspace, body)
         taken = {command.name for command in listed.commands}
         for server, prompt in await prompts_of(
-            self._daemon.sidecar, profiles.mcp_sources(row.workspace, body).sources
+            self._daemon.sidecar, profiles.workspaces.mcp_sources(row.workspace, body).sources
         ):
             if (name := command_name(server, prompt.name)) not in taken:
                 listed.commands.append(SlashCommand(name, "mcp", prompt.description, prompt.usage, server))

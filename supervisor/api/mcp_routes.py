@@ -42,7 +42,7 @@ class McpRoutes:
         row = (await self._daemon.sessions.get(request.match_info["session_id"])).stored.row
         if row.harness != BUILT_IN:  # it gets none of Hotbed's servers
             return replies.ServerResources([])
-        sources = self._daemon.profiles.mcp_sources(row.workspace, body).sources
+        sources = self._daemon.profiles.workspaces.mcp_sources(row.workspace, body).sources
         resources = [
             replies.ServerResource(
                 server, each.uri, each.name, each.description, each.template, mention(server, each.uri)
@@ -59,7 +59,7 @@ class McpRoutes:
 
     async def log_in(self, request: web.Request) -> replies.LoginProgress:
         body = await read_body(request, api.LogIn)
-        configured = self._daemon.profiles.mcp_sources(existing_folder(body.workspace), body)
+        configured = self._daemon.profiles.workspaces.mcp_sources(existing_folder(body.workspace), body)
         for source in configured.sources:
             if source.rules.name == body.name:
                 progress = await self._daemon.sidecar.run_task(body.step, source)
@@ -74,7 +74,7 @@ class McpRoutes:
         task: Task = body.step
         if task != "accounts" and not body.toolkit:
             raise HotbedError("bad_request", "`toolkit` is empty.")
-        configured = self._daemon.profiles.mcp_sources(existing_folder(body.workspace), body)
+        configured = self._daemon.profiles.workspaces.mcp_sources(existing_folder(body.workspace), body)
         for source in configured.sources:
             if source.address.transport == "composio":
                 progress = await self._daemon.sidecar.run_task(task, source, body.toolkit)

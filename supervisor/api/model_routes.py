@@ -27,4 +27,4 @@ class ModelRoutes:
     async def list_models(self, request: web.Request) -> UsableModels:
         body = await read_body(request, ListModels)
         workspace = "/" if body.workspace is None else existing_folder(body.workspace)
-        return await self._daemon.profiles.usable_models(workspace, body)
+        return await self._daemon.profiles.workspaces.usable_models(workspace, body)

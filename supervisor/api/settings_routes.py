@@ -32,11 +32,11 @@ class SettingsRoutes:
             if session:
                 profile = (await self._profiles.resolve(session.stored, body, session.resolved)).profile
             else:
-                profile = await self._profiles.without_session(workspace, body)
+                profile = await self._profiles.workspaces.without_session(workspace, body, body.agent)
         except HotbedError as error:
             if error.type not in _NO_MODEL_YET:
                 raise
-            shown = _shown(self._profiles.settings_in(workspace, body))
+            shown = _shown(self._profiles.workspaces.settings_in(workspace, body))
             shown.problem = ErrorDetail(error.type, error.message)
             if session and "permission_mode" not in body.settings:
                 limit = session.stored.row.max_permission_mode

@@ -54,8 +54,10 @@ class Doctor:
     async def _resolve(self, session: StoredSession, body: Examine) -> tuple[Resolved | None, list[Check]]:
         try:
             profiles = self._daemon.profiles
-            await profiles.rates_of(first := await profiles.resolve(session, body))  # waits for the catalogue
-            profiles.ask_servers_again(first)
+            await profiles.models.rates_of(
+                first := await profiles.resolve(session, body)
+            )  # waits for the catalogue
+            profiles.models.ask_servers_again(first)
             resolved = await profiles.resolve(session, body)
         except HotbedError as error:
             name, fix = {

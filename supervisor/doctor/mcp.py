@@ -17,7 +17,7 @@ async def server_health(
     daemon: DaemonState, workspace: str, caller: Caller, *, wait_s: float = 20, only: str | None = None
 ) -> list[Health]:
     """Starts each server as that caller's turn would, and lists its tools. `Caller()` is the daemon itself."""
-    configured = daemon.profiles.mcp_sources(workspace, caller)
+    configured = daemon.profiles.workspaces.mcp_sources(workspace, caller)
     sources = [source for source in configured.sources if only in (None, source.rules.name)]
     checked = await asyncio.gather(*(_check(daemon.sidecar, source, wait_s) for source in sources))
     return [*checked, *(entry for entry in configured.unusable if only in (None, entry.name))]

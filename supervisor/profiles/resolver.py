@@ -4,7 +4,6 @@ Only the request can take a turn past the session's `max_permission_mode`.
 """
 
 import asyncio
-import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -13,34 +12,23 @@ from msgspec import structs
 from hotbed.policy.ceiling import held_to
 from hotbed.policy.project import project_of
 from hotbed.protocol.api import Caller
-from hotbed.protocol.commands import CommandList
 from hotbed.protocol.frames import SubAgent
-from hotbed.protocol.models import ListModels, UsableModels
-from hotbed.protocol.sidecar import Health
-from hotbed.settings import harnesses, parsing, providers
-from hotbed.settings.agents import AgentDefinition
-from hotbed.settings.ceiling import Ceiling
-from hotbed.settings.config import Config
+from hotbed.settings import harnesses, parsing
 from hotbed.settings.declared import DaemonSettings, PermissionMode, TurnSettings, narrowed
 from hotbed.settings.experiment import Experiment, Levels, values_of
 from hotbed.settings.home import Home
-from hotbed.settings.prices import Rates
 from hotbed.settings.profile import Profile
 from hotbed.settings.sources import McpAccess
-from supervisor.mcp.config import Configured, Place, configure
+from supervisor.mcp.config import Configured
 from supervisor.mcp.sidecar import Sidecar
-from supervisor.model_servers.cache import ServerCache
-from supervisor.model_servers.sources import ModelSources
 from supervisor.processes.children import Children
 from supervisor.profiles.agents import (
     AgentLookup,
-    ChosenAgent,
     require_built_in,
 )
-from supervisor.profiles.ceilings import hooks_under, require_usable, servers_under
+from supervisor.profiles.ceilings import hooks_under, require_usable
 from supervisor.profiles.environment import Environments
 from supervisor.profiles.exposure import limited_to
-from supervisor.profiles.files import Files, read_files
 from supervisor.profiles.harnesses import (
     acp_profile,
     declared_secrets,
@@ -49,10 +37,11 @@ from supervisor.profiles.harnesses import (
     unapplied,
     untrusted,
 )
+from supervisor.profiles.known_models import KnownModels
 from supervisor.profiles.models import Models, built_in_profile
 from supervisor.profiles.resolved import Resolved
 from supervisor.profiles.secrets import concealable, storable
-from supervisor.profiles.usable_models import CallersProviders
+from supervisor.profiles.workspaces import Workspaces
 from supervisor.store.database import Database, delete_trust, save_trust
 from supervisor.store.session import StoredSession
 from supervisor.telemetry import logs
@@ -82,8 +71,8 @@ class Profiles:
         self._home, self._settings, self._database = home, settings, database
         self._environments, self._sidecar = environments, sidecar
         self._experiment = Experiment(settings)
-        self._servers = ServerCache()
-        self._model_sources = ModelSources(home, settings.catalogue_file, children, self._resolve_afresh)
+        self.models = KnownModels(home, settings.catalogue_file, children, self._resolve_afresh)
+        self.workspaces = Workspaces(home, database, environments, sidecar, self.models)
         self._revision = 0  # raised so that nothing resolved earlier is reused
         self._latest_new: tuple[_NewSession, Resolved] | None = None
 
@@ -104,15 +93,6 @@ class Profiles:
     def own_variables(self) -> dict[str, str]:
         """The daemon's, over those of the keys file."""
         return self._environments.own_variables()
-
-    def lasting_variables(self, workspace: str, env: Mapping[str, str]) -> dict[str, str]:
-        """The part of a caller's environment that can be stored for later turns. It holds no secret."""
-        settings = {name: env[name] for name in map(parsing.variable, parsing.TURN) if name in env}
-        return storable(env, self._files(workspace).config) | settings
-
-    def over_own_variables(self, workspace: str, lasting: Mapping[str, str]) -> dict[str, str]:
-        """For a turn whose caller is gone, and which has the daemon's keys."""
-        return self._environments.over_own(lasting, self._files(workspace).config)
 
     def _resolve_afresh(self) -> None:
         self._revision += 1
@@ -147,95 +127,13 @@ class Profiles:
                 resolved = await self._resolve(session, caller, after_restart)
             else:
                 resolved = await self._resolve_new(session, caller)
-        for token in resolved.models.tokens:
-            await self._model_sources.tokens.require(token)
-        if askable := resolved.models.askable:
-            await self._servers.update(askable, new_session=last is None)
-        elif resolved.served:  # no server has anything to add
-            return resolved
-        return self.as_served(resolved)
-
-    def as_served(self, resolved: Resolved) -> Resolved:
-        """With what the servers last said of its models."""
-        return resolved.as_served(resolved.models.served(self._servers))
-
-    def load_model(self, resolved: Resolved) -> asyncio.Task[None]:
-        """For one that is provisional. Afterwards, `as_served` has the window that Ollama chose."""
-        return self._servers.learn_default(resolved.models.wanted["model"].endpoint)
-
-    def ask_servers_again(self, resolved: Resolved) -> None:
-        self._servers.expire(resolved.models.askable)
-        self._model_sources.tokens.expire(resolved.models.tokens)
-
-    async def rates_of(self, resolved: Resolved) -> dict[str, Rates]:
-        """The prices of its models, by their labels. At the catalogue's first use this waits for it."""
-        rates = {served.endpoint.label: served.rates for served in resolved.served.values()}
-        for wanted in () if resolved.models.has_all_facts else resolved.models.wanted.values():
-            if not rates.get(label := wanted.endpoint.label):
-                rates[label] = (await self._model_sources.facts(wanted.endpoint, wait=True))[0].rates
-        return rates
-
-    async def late_windows(self, resolved: Resolved) -> dict[str, int]:
-        """Its models' windows, by their labels, if it was made before the catalogue or a list of models came."""
-        if (models := resolved.models).has_all_facts:
-            return {}
-        wanted = {}
-        for role, each in models.wanted.items():
-            facts, _ = await self._model_sources.facts(each.endpoint, wait=True)
-            wanted[role] = structs.replace(each, facts=facts)
-        served = structs.replace(models, wanted=wanted).served(self._servers)
-        return {each.endpoint.label: each.window.tokens for each in served.values()}
-
-    async def usable_models(self, workspace: str, caller: ListModels) -> UsableModels:
-        files = self._files(workspace)
-        settings, env = self._settings_of(caller, files)
-        known = self._providers(files.config, env, settings)
-        return await known.listing(settings.model, caller.provider, caller.detect, caller.check)
-
-    def _providers(self, config: Config, env: Mapping[str, str], settings: TurnSettings) -> CallersProviders:
-        chosen = (settings.model, env.get("HB_MODEL"), config.values.get("model"))
-        return CallersProviders(config, env, self._model_sources, chosen)
-
-    def permission_mode(
-        self, workspace: str, caller: Caller, agent: str | AgentDefinition | None
-    ) -> PermissionMode:
-        """The one that this caller's turn would have in a new session. Needs no model."""
-        files = self._files(workspace)
-        chosen = AgentLookup(workspace, self._home, files, caller.ceiling).agent(agent)
-        return self._settings_of(caller, files, chosen)[0].permission_mode
-
-    def settings_in(self, workspace: str, caller: Caller) -> TurnSettings:
-        """Those that this caller's turn would have in a new session, before any model is chosen for it."""
-        return self._settings_of(caller, self._files(workspace))[0]
-
-    async def without_session(
-        self, workspace: str, caller: Caller, agent: str | AgentDefinition | None = None
-    ) -> Profile:
-        """Only the settings and the models of a new session's profile."""
-        files = self._files(workspace)
-        chosen = AgentLookup(workspace, self._home, files, caller.ceiling).agent(agent) if agent else None
-        settings, env = self._settings_of(caller, files, chosen)
-        if settings.harness != harnesses.BUILT_IN:
-            return Profile(settings)
-        known = self._providers(files.config, env, settings)
-        profile, models = await built_in_profile(settings, known)
-        served = models.served(self._servers)
-        return structs.replace(profile, **{role: each.endpoint for role, each in served.items()})
-
-    async def full_model_name(self, workspace: str, name: str, env: dict[str, str] | None) -> str:
-        """Raises HotbedError if a caller with those variables could not mean a model by it."""
-        files = self._files(workspace)
-        providers.check_models(TurnSettings(model=name), files.config.providers)
-        settings, variables = self._settings_of(Caller(env=env), files)
-        return await self._providers(files.config, variables, settings).full_name(name)
-
-    def agents_in(self, workspace: str, ceiling: Ceiling | None) -> AgentLookup:
-        return AgentLookup(workspace, self._home, self._files(workspace), ceiling)
+        may_differ = await self.models.prepare(resolved.models, new_session=last is None)
+        return self.models.as_served(resolved) if may_differ or not resolved.served else resolved
 
     async def sub_agent(self, session: StoredSession, resolved: Resolved, name: str) -> SubAgent:
         """For a `task` of the turn that has `resolved`. Raises HotbedError."""
         workspace, profile = session.row.workspace, resolved.profile
-        files = self._files(workspace)
+        files = self.workspaces.files(workspace)
         lookup = AgentLookup(workspace, self._home, files, profile.ceiling)
         chosen = await asyncio.to_thread(lookup.sub_agent, profile.agent, name)
         # Its mode needs no trust, since a sub-agent's can only be narrower than its parent's.
@@ -246,44 +144,16 @@ class Profiles:
             return SubAgent(chosen.definition, None, warnings)
         env = self._environments.for_caller(resolved.env or {}, files.config).variables
         settings = structs.replace(profile.settings, model=values["model"], fast_model="", fallback_model="")
-        known = self._providers(files.config, env, settings)
+        known = self.models.providers(files.config, env, settings)
         _, models = await built_in_profile(settings, known, wait_for_facts=True)
-        for token in models.tokens:
-            await self._model_sources.tokens.require(token)
-        await self._servers.update(models.askable, new_session=False)
-        served = models.served(self._servers)["model"]
+        await self.models.prepare(models, new_session=False)
+        served = self.models.served(models)["model"]
         return SubAgent(chosen.definition, served.endpoint, warnings, served.rates)
-
-    async def commands(self, workspace: str, caller: Caller) -> CommandList:
-        """The skills and saved prompts that this caller's turn could start."""
-        from hotbed.instructions.commands import commands_in  # with YAML, which is slow to import
-
-        trusted, within = self._files(workspace).trusted, caller.ceiling.folders if caller.ceiling else ()
-        return await asyncio.to_thread(commands_in, workspace, self._home, trusted=trusted, within=within)
-
-    def mcp_sources(self, workspace: str, caller: Caller) -> Configured:
-        """The MCP servers that this caller's turn would have. Needs no session and no model."""
-        files = self._files(workspace)
-        settings, env = self._settings_of(caller, files)
-        configured = self._sources(workspace, files, caller, env, settings)
-        configured.unusable += [Health("workspace", "disabled", error=warning) for warning in files.warnings]
-        return configured
-
-    def _settings_of(
-        self, caller: Caller, files: Files, agent: ChosenAgent | None = None
-    ) -> tuple[TurnSettings, dict[str, str]]:
-        """Outside any session. Also gives the variables."""
-        env = self._environments.for_caller(caller.env or {}, files.config).variables
-        requested = parsing.from_keys(caller.settings, "the request")
-        values = files.config.values | parsing.from_environment(env)
-        values = (agent.under(values)[0] if agent else values) | requested
-        settings = TurnSettings(**parsing.only(parsing.TURN, values))
-        return held_to(caller.ceiling, settings) if caller.ceiling else settings, env
 
     async def _resolve_new(self, session: StoredSession, caller: Caller) -> Resolved:
         """One new session is mostly like the one before, and then gets the same."""
         row = session.row
-        digests = self._trusted_digests(row.workspace)
+        digests = self.workspaces.trusted_digests(row.workspace)
         drawn = self._experiment.draw_for(session.id)
         new = _NewSession(row.workspace, row.model, row.permission_mode, row.harness, digests, drawn)
         if self._latest_new:
@@ -298,7 +168,7 @@ class Profiles:
 
     async def _resolve(self, session: StoredSession, caller: Caller, after_restart: bool) -> Resolved:
         workspace, given, revision = session.row.workspace, caller.env or {}, self._revision
-        files = self._files(workspace)
+        files = self.workspaces.files(workspace)
         config, kept = files.config, session.row.settings
         env = self._environments.for_caller(given, config, after_restart=after_restart)
 
@@ -344,9 +214,9 @@ class Profiles:
             # Arms share their servers, so the catalogues are kept if any arm reads them.
             cached = self._experiment.draws("composio_cache", chosen) or settings.composio_cache
             shared = structs.replace(settings, composio_cache=cached)
-            mcp = self._sources(workspace, files, caller, env.variables, shared)
+            mcp = self.workspaces.sources(workspace, files, caller, env.variables, shared)
             profile, models = await built_in_profile(
-                settings, self._providers(config, env.variables, settings)
+                settings, self.models.providers(config, env.variables, settings)
             )
             warnings += mcp.warnings() + _cache_ttl_not_offered(profile)
         else:
@@ -389,21 +259,6 @@ class Profiles:
             kept=kept,
             configured=configured,
         ).with_arms(self._experiment.arms(profile.settings, chosen, drawn))
-
-    def _files(self, workspace: str) -> Files:
-        return read_files(self._home, workspace, self._trusted_digests(workspace))
-
-    def _trusted_digests(self, workspace: str) -> set[str]:
-        return self._database.trusted_digests(workspace, project_of(workspace).folder)
-
-    def _sources(
-        self, workspace: str, files: Files, caller: Caller, env: Mapping[str, str], settings: TurnSettings
-    ) -> Configured:
-        place = Place(workspace, files.trusted, os.path.join(self._home.mcp, "folders"))
-        configured = configure(files.mcp, caller.mcp_servers, place, env, settings)
-        logs.conceal(concealable(configured.secrets()))
-        self._sidecar.reconcile(configured)
-        return servers_under(caller.ceiling, configured)
 
     def _daemon_wide_differences(self, values: parsing.Values) -> list[str]:
         return [

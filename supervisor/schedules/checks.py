@@ -48,7 +48,7 @@ def definition_of(daemon: DaemonState, body: NewSchedule, workspace: str, token:
         metadata=body.metadata,
         settings={"approvals": "wait"} | parsing.from_keys(body.settings, "the request"),
         output_schema=body.output_schema,
-        env=daemon.profiles.lasting_variables(workspace, body.env) if body.env else None,
+        env=daemon.profiles.workspaces.lasting_variables(workspace, body.env) if body.env else None,
         ceiling=body.ceiling,
         token=token,
     )
@@ -67,12 +67,12 @@ async def check_run(daemon: DaemonState, definition: Definition, env: dict[str, 
         require_usable(definition.ceiling, workspace)
     if agent:
         check_configuration(agent, ())
-        profiles.agents_in(workspace, definition.ceiling).check(agent)
+        profiles.workspaces.agents_in(workspace, definition.ceiling).check(agent)
     if definition.worktree:
         await daemon.worktrees.worktrees.origin_of(workspace)
     caller = SessionRuns(daemon).caller_of(definition)
     try:
-        profile = await profiles.without_session(workspace, caller, agent)
+        profile = await profiles.workspaces.without_session(workspace, caller, agent)
     except HotbedError as error:
         raise explained(error) from None
     if agent and profile.settings.harness != BUILT_IN:
@@ -83,7 +83,7 @@ async def check_run(daemon: DaemonState, definition: Definition, env: dict[str, 
     async def model_with(variables: dict[str, str] | None) -> Endpoint | None:
         try:
             other = msgspec.structs.replace(caller, env=variables)
-            return (await profiles.without_session(workspace, other, agent)).model
+            return (await profiles.workspaces.without_session(workspace, other, agent)).model
         except HotbedError:
             return None
 

@@ -61,9 +61,19 @@ class SessionRuns:
         turn = self._live_turn(session_id)
         return turn.state.reached(TurnState.DONE) if turn and turn.row.state != StoredState.DONE else None
 
+    def under_way(self, definition: Definition) -> StoredRun | None:
+        folder_of = self._daemon.worktrees.worktrees.folder_of
+        for turn in self._daemon.turns:
+            row = turn.session.stored.row
+            is_run = turn.row.idempotency_key == _KEY and row.metadata.get("schedule") == definition.name
+            is_here = folder_of(row.workspace) == folder_of(definition.workspace)
+            if is_run and is_here and self.ending(row.session_id):
+                return StoredRun(row.session_id, row.created_at, is_submitted=True)
+        return None
+
     def caller_of(self, definition: Definition) -> api.Caller:
         """Raises HotbedError."""
-        env = definition.env and self._daemon.profiles.over_own_variables(
+        env = definition.env and self._daemon.profiles.workspaces.over_own_variables(
             definition.workspace, definition.env
         )
         return api.Caller(settings=definition.settings, env=env, ceiling=definition.ceiling)

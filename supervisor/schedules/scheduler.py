@@ -38,6 +38,9 @@ class Runs(Protocol):
     def ending(self, session_id: str) -> asyncio.Future[None] | None:
         """None unless the run in that session is under way."""
 
+    def under_way(self, definition: Definition) -> StoredRun | None:
+        """A run that a schedule of that name and folder has started, even one that has been removed since."""
+
 
 class Scheduler:
     """Its public methods may raise HotbedError or sqlite3.Error. Shield those that write from cancellation."""
@@ -68,8 +71,11 @@ class Scheduler:
         _move_past(self._clock(), definition, progress)
         if progress.due_at is None:
             raise HotbedError("bad_request", f"{definition.cron!r} names a time that never comes.")
+        await self._runs.ready()
         async with self._lock(definition.name):
             _require_room(definition, self._table.tokens_by_name())
+            # Removing a schedule and adding it again is the way to change it.
+            progress.last_run = self._runs.under_way(definition)
             await self._table.insert(definition, progress)
         self._changed.set()
 

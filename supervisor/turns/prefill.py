@@ -117,7 +117,9 @@ class Prefiller:
         self, session: LiveSession, known: _Session, server: _LocalServer | None
     ) -> None:
         report = known.report
-        rates = {} if server or not session.resolved else await self._profiles.rates_of(session.resolved)
+        rates = (
+            {} if server or not session.resolved else await self._profiles.models.rates_of(session.resolved)
+        )
         if server and not await self._prepare(server, session, known):
             report.note_skipped("busy")
             return
@@ -162,9 +164,9 @@ class Prefiller:
         if server.busy or resolved is None or (model := resolved.profile.model) is None:
             return False
         if resolved.provisional:
-            await asyncio.wait([self._profiles.load_model(resolved)])
+            await asyncio.wait([self._profiles.models.load_model(resolved)])
             if session.resolved:
-                session.resolved = self._profiles.as_served(session.resolved)
+                session.resolved = self._profiles.models.as_served(session.resolved)
                 self._pool.prime_if_idle(session, imminent=True)
         elif model.api == "ollama" and known.report.outcome != "failed" and await ollama.is_unloaded(model):
             known.cached = None

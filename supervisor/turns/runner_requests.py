@@ -74,7 +74,7 @@ class RunnerRequests:
             case StartJob() | UseJob() | TakeEndedJobs():
                 return await self._jobs.answer(request)
             case FindWindows():
-                result.windows = await self._profiles.late_windows(self._resolved)
+                result.windows = await self._profiles.models.late_windows(self._resolved)
             case ClaimCompaction():
                 result.refusal, result.compaction = await self._compaction.claim(request)
             case ReleaseCompaction():

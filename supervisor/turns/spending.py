@@ -96,7 +96,7 @@ class Spending:
     async def _look_up(self) -> None:
         """Only at a home's first use of the catalogue, or of a provider's list."""
         try:
-            asking = asyncio.create_task(self._profiles.rates_of(self._resolved))
+            asking = asyncio.create_task(self._profiles.models.rates_of(self._resolved))
             if (await asyncio.wait([asking], timeout=_PRICES_WAIT_S))[0]:
                 self.rates |= asking.result()
         finally:

@@ -101,8 +101,8 @@ class TurnStarter:
     async def _load_model(self, resolved: Resolved) -> None:
         """Ollama tells its own window only once it has loaded the model, which the turn needs anyway."""
         if resolved.provisional and not self._state.ended:
-            await self._state.wait_unless_ended(self._parts.profiles.load_model(resolved))
-            self.resolved = self._parts.profiles.as_served(resolved)
+            await self._state.wait_unless_ended(self._parts.profiles.models.load_model(resolved))
+            self.resolved = self._parts.profiles.models.as_served(resolved)
 
     def _pin_log(self) -> None:
         if self._turn.in_conversation:

@@ -37,7 +37,7 @@ async def publish(
     if isinstance(outcome, RunFailed):
         log.warning("turn_failed", session_id=turn.session.id, input_id=turn.input_id, type=outcome.type)
         if resolved:  # the server may have another window now, or no longer have the model
-            parts.profiles.ask_servers_again(resolved)
+            parts.profiles.models.ask_servers_again(resolved)
             if resolved.models.discovered:
                 turn.session.resolved = None
 

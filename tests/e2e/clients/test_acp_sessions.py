@@ -235,15 +235,17 @@ def test_a_named_agent_opens_with_the_choices_that_it_accepts_and_a_title_keeps_
         async with agent_for(Editor(), daemon.env, "--agent", "tutor") as agent:
             with pytest.raises(acp.RequestError, match="twice"):
                 await agent.new_session(**chosen(("mode", "ask"), ("mode", "full")))
+            offered = await agent.session_options(cwd=str(workspace))
+            assert current(offered.config_options)["model"] == "openai/tutors"
             remembered = ("colour", "red"), ("model", "gone/x"), ("thinking", "deep"), ("mode", "workspace")
             new = await agent.new_session(**chosen(*remembered))
-            expected = {"mode": "workspace", "model": "openai/scripted", "thinking": "default"}
+            expected = {"mode": "workspace", "model": "openai/tutors", "thinking": "default"}
             assert current(new.config_options) == expected
             await agent.prompt(session_id=new.session_id, prompt=words("go"))
             unused = await agent.new_session(cwd=str(workspace))
             await agent.set_session_title(session_id=unused.session_id, title="For later")
 
-    put(workspace / ".agents/agents/tutor.md", "---\ndescription: Teaches\n---\nTeach.")
+    put(daemon.home / "agents/tutor.md", "---\ndescription: Teaches\nmodel: openai/tutors\n---\nTeach.")
     asyncio.run(main())
     assert model.requests[0].json["messages"][0]["content"].startswith("Teach.")
     listed = daemon.call("GET", f"/v1/sessions?workspace={workspace}")["sessions"]

@@ -100,6 +100,9 @@ class Machine:
     def ending(self, session_id):
         return self.unfinished.get(session_id)
 
+    def under_way(self, _):
+        return None
+
     async def end_runs(self):
         while self.unfinished:
             self.unfinished.popitem()[1].set_result(None)

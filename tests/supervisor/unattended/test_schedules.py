@@ -68,6 +68,10 @@ def test_a_run_that_waits_holds_up_the_next_until_it_ends(daemon):
     last_run(daemon, "asks", "waiting")
     with pytest.raises(HotbedError, match="has not ended"):
         client.run_schedule("asks")
+    client.remove_schedule("asks")  # and adding it again is the way to change it
+    client.add_schedule("@monthly", "go", name="asks", workspace=daemon.workspace, permission_mode="ask")
+    with pytest.raises(HotbedError, match="has not ended"):
+        client.run_schedule("asks")
     miss_times(daemon.home)
     assert client.resume_schedule("asks")["last_run"]["session_id"] == session  # which has it look again
     client.resume(session).answer(client.approvals()[0]["request_id"], allow=True)
