@@ -24,6 +24,7 @@ from runner import hosting
 from runner.main import run
 from runner.warm_up import warm_up_reading
 
+_ROUNDS_TO_SPECIALISE = 8
 _decode_launch = msgspec.json.Decoder(Launch).decode
 
 
@@ -89,7 +90,7 @@ def main() -> None:
         from harness_host.builtin.warm_up import warm_up_before_forking
 
         warm_up_before_forking()
-    for _ in range(8):
+    for _ in range(_ROUNDS_TO_SPECIALISE):
         warm_up_reading()
     settle_heap()
     with contextlib.suppress(ConnectionError):

@@ -22,8 +22,9 @@ _LINES = [number(msgspec.json.encode(record), seq) + b"\n" for seq, record in en
 _LOG = b"".join(map(compress, [encode_header({}), *_LINES]))
 
 
-def warm_up_reading() -> None:
+def warm_up_reading() -> ContextReader | None:
     if sys.platform == "linux":  # elsewhere a runner is not forked
         with contextlib.suppress(OSError, HotbedError), open(os.memfd_create("warm-up"), "wb", 0) as file:
             file.write(_LOG)
-            ContextReader(LiveRange(f"/proc/self/fd/{file.fileno()}", 0, 0, len(_LOG)))
+            return ContextReader(LiveRange(f"/proc/self/fd/{file.fileno()}", 0, 0, len(_LOG)))
+    return None

@@ -1,13 +1,14 @@
 import pytest
 
 from hotbed.scripted import ScriptedModel
-from tests.support.daemon import Daemon, clean_env, export_catalogue
+from tests.support.daemon import Daemon, clean_env, create_authority, export_catalogue
 
 
 def pytest_sessionstart(session):
     """An export in the middle of a test would start a process and renew its standbys."""
     if not hasattr(session.config, "workerinput"):
         export_catalogue()
+        create_authority()
 
 
 @pytest.fixture

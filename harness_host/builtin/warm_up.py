@@ -3,6 +3,7 @@
 A forked process pays a page fault for each page that it first touches. This takes them early.
 """
 
+import asyncio
 import contextlib
 import socket
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ from hotbed.settings.fingerprints import FileFingerprints
 from hotbed.settings.profile import Api, Endpoint, Profile
 
 _ROUNDS_TO_SPECIALISE = 4
+_DIAL_LIMIT_S = 0.02  # a firewall may drop even these packets
 _HISTORY = (
     UserMessage("earlier", 0, (Text("Hello."),)),
     Exchange("earlier", 1, AssistantMessage("earlier", 1, (Text("Hello."),))),
@@ -45,9 +47,10 @@ def warm_up_before_forking() -> None:
     """Fills the caches and specialises the bytecode once, where each child would otherwise do it again."""
     "".encode("idna")  # every look-up of a host imports this codec
     with contextlib.suppress(Exception), contextlib.closing(uvloop.new_event_loop()) as loop:
-        for api in get_args(Api) * _ROUNDS_TO_SPECIALISE:
+        for _ in range(_ROUNDS_TO_SPECIALISE):
             loop.run_until_complete(warm_up_dialling())
-            loop.run_until_complete(warm_up(api))
+            for api in get_args(Api):
+                loop.run_until_complete(warm_up(api))
 
 
 async def warm_up_dialling() -> None:
@@ -55,7 +58,8 @@ async def warm_up_dialling() -> None:
     with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         endpoint = Endpoint("loopback", "stub", "openai", url, context_window=0)
-        (await dial(plan_route(endpoint, "/", {}), "", "")).reset()
+        async with asyncio.timeout(_DIAL_LIMIT_S):
+            (await dial(plan_route(endpoint, "/", {}), "", "")).reset()
 
 
 async def warm_up(api: Api) -> None:

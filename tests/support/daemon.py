@@ -32,12 +32,23 @@ CATALOGUE_FILE = (
 )
 
 
+# Loading the system's authorities would take a tenth of each daemon's start.
+CA_FILE = CATALOGUE_FILE.removesuffix(".json") + ".pem"
+
+
 def export_catalogue():
     path, stamp = Path(CATALOGUE_FILE), package_stamp()
     if not (path.exists() and json.loads(path.read_bytes())["stamp"] == stamp):
         from supervisor.model_servers.catalogue_export import export
 
         save_json(path, export(stamp))
+
+
+def create_authority():
+    if not os.path.exists(CA_FILE):
+        import trustme
+
+        trustme.CA().cert_pem.write_to_path(CA_FILE)
 
 
 def eventually(condition, timeout_s=PATIENCE_S):
@@ -75,6 +86,7 @@ def clean_env(folder, model):
         "GCE_METADATA_HOST": model.url.partition("//")[2],
         "GCE_METADATA_IP": model.url.partition("//")[2],
         "HB_CATALOGUE_FILE": CATALOGUE_FILE,
+        "SSL_CERT_FILE": CA_FILE,
     }
 
 
