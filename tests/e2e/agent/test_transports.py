@@ -143,6 +143,7 @@ class Story:
         (self.folder / "AGENTS.md").write_text(f"Follow rule {self.rng.random()}.")
 
     def drop_connections(self):
+        self.daemon.primed(self.session)  # a connection that is dropped as it opens does cost a retry
         self.model.drop_connections()
 
     def expire(self):
