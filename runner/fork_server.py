@@ -24,7 +24,7 @@ from runner import hosting
 from runner.main import run
 from runner.warm_up import warm_up_reading
 
-_ROUNDS_TO_SPECIALISE = 8
+_WARM_UP_READS = 8  # after which Python has specialised the bytecode
 _decode_launch = msgspec.json.Decoder(Launch).decode
 
 
@@ -90,7 +90,7 @@ def main() -> None:
         from harness_host.builtin.warm_up import warm_up_before_forking
 
         warm_up_before_forking()
-    for _ in range(_ROUNDS_TO_SPECIALISE):
+    for _ in range(_WARM_UP_READS):
         warm_up_reading()
     settle_heap()
     with contextlib.suppress(ConnectionError):

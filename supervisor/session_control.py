@@ -173,7 +173,7 @@ class SessionControl:
         """None if the caller brought nothing to go by. The first turn then decides."""
         if body.permission_mode or (body.env is None and not body.settings):
             return body.permission_mode
-        return self._profiles.workspaces.permission_mode(workspace, body, body.agent)
+        return self._profiles.workspaces.settings_in(workspace, body, body.agent).permission_mode
 
     async def _prime(self, session: LiveSession, caller: api.Caller) -> None:
         resolved = await self._profiles.resolve(session.stored, caller, session.resolved)

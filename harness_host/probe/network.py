@@ -38,13 +38,13 @@ if sys.platform == "linux":
 async def check_network(context: ToolContext) -> Check:
     """Where the sandbox works."""
     if problem := await _problem(context):
-        return Check("network filter", "fail", problem, _FIX)
+        return Check("network", "fail", problem, _FIX)
     try:
         with socket.socket(socket.AF_UNIX) as sock:
             at_short_path(context.home.network_socket, sock.connect)
     except OSError as error:
-        return Check("network filter", "fail", f"Commands reach no host: {error}.", "Restart the daemon.")
-    return Check("network filter", "ok", "A command could not reach a TCP, UDP or Unix socket outside it.")
+        return Check("network", "fail", f"Commands reach no host: {error}.", "Restart the daemon.")
+    return Check("network", "ok", "A command could not reach a TCP, UDP or Unix socket outside it.")
 
 
 async def _problem(context: ToolContext) -> str:

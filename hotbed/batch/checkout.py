@@ -29,7 +29,7 @@ class Checkout:
         self.private = Path(home.batches, name)
         self.patch, self.log = self.private / "patch", self.private / "log"
         self._git_folder, self._commit_file = self.private / "git", self.private / "commit"
-        self._boot_file = self.private / "boot"  # the one in which it was changed without a sync, if any
+        self._boot_file = self.private / "boot"  # names the boot that has its unsynced changes
         self._places = f"--git-dir={self._git_folder}", f"--work-tree={self.workspace}"
 
     @property
@@ -45,10 +45,8 @@ class Checkout:
             return is_intact and bool(self.commit) and self.workspace.is_dir()
         return False
 
-    def sync(self) -> None:
-        """Blocking. For a task that has stopped, so that it can go on after the machine has restarted."""
+    def mark_synced(self) -> None:
         if self.is_whole:
-            os.sync()
             self._note_boot(_SYNCED)
 
     def reopen(self) -> None:

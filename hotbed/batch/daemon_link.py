@@ -49,8 +49,8 @@ class DaemonLink:
             return None
         return int(info["turns"])
 
-    async def stop_session(self, session_id: str) -> None:
-        """End its turn and its jobs, if it exists and a daemon runs."""
+    async def stop_session(self, session_id: str) -> bool:
+        """End its turn and its jobs, if it exists and a daemon runs. Returns whether they are known to have ended."""
         path = session_path(session_id)
         with contextlib.suppress(HotbedError, ConnectionError, TimeoutError):
             async with asyncio.timeout(_ENDING_S):
@@ -58,6 +58,8 @@ class DaemonLink:
                     await self.client.call("POST", f"{path}/cancel")
                     await asyncio.sleep(_POLL_S)
                 await self.stop_jobs(session_id)
+                return True
+        return False
 
     async def stop_jobs(self, session_id: str) -> None:
         path = session_path(session_id, "jobs")

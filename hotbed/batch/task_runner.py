@@ -49,6 +49,7 @@ class TaskRunner:
         self._daemon, self._home = daemon, daemon.client.home
         self._scratch, self._repositories = scratch, Repositories(scratch)
         self._user = UserSettings(self._home)
+        self._stopped: set[str] = set()  # and not discarded
 
     async def require_model(self, model: str | None) -> None:
         """So that a missing key is one error, and not one for each task."""
@@ -88,18 +89,26 @@ class TaskRunner:
                 result.error = TaskError(error.type, error.message)
             except asyncio.CancelledError:
                 await self.stop(session_id)
-                with contextlib.suppress(OSError):
-                    await asyncio.to_thread(checkout.sync)
                 raise
         result.commit, result.duration_ms = checkout.commit or None, int((time.monotonic() - started) * 1000)
         files: dict[FileKind, Path] = {"patch": checkout.patch, "log": checkout.log}
         return Finished(result, {kind: path for kind, path in files.items() if path.exists()})
 
     async def stop(self, session_id: str) -> None:
-        await self._daemon.stop_session(session_id)
+        if await self._daemon.stop_session(session_id):
+            self._stopped.add(session_id)
+
+    def sync_stopped(self) -> None:
+        """Blocking. So that the tasks that were stopped can go on even after the machine has restarted."""
+        if self._stopped:
+            os.sync()
+        for session_id in self._stopped:
+            with contextlib.suppress(OSError):
+                Checkout(self._home, session_id).mark_synced()
 
     async def discard(self, session_id: str) -> None:
         """Remove what `run` has left on disk, except for the session."""
+        self._stopped.discard(session_id)
         checkout = Checkout(self._home, session_id)
         caches = Path(own_caches(Ceiling((str(checkout.workspace),)), self._home.package_caches))
         await asyncio.to_thread(checkout.remove)
@@ -184,4 +193,7 @@ async def open_task_runner(concurrency: int) -> AsyncIterator[TaskRunner]:
     with contextlib.closing(DaemonLink()) as daemon, scratch_folder(daemon.client.home) as scratch:
         runner = TaskRunner(daemon, scratch, concurrency)
         await runner.clean_up_after_crashes()
-        yield runner
+        try:
+            yield runner
+        finally:
+            runner.sync_stopped()

@@ -12,7 +12,7 @@ class ShowSettings(Caller, kw_only=True):
 
     session_id: SessionId | None = None
     workspace: str | None = None
-    agent: str | None = None  # the name of the new session's
+    agent: str | None = None  # for the new session, by name
 
 
 class EffectiveSettings(Struct):

@@ -24,6 +24,8 @@ class SettingsRoutes:
 
     async def show(self, request: web.Request) -> EffectiveSettings:
         body = await read_body(request, ShowSettings)
+        if body.session_id and body.agent:
+            raise HotbedError("bad_request", "A session has its own agent, so give `agent` with `workspace`.")
         if body.session_id:
             await grant_of(request).require_session(body.session_id)
         session = await self._sessions.get(body.session_id) if body.session_id else None
@@ -36,7 +38,8 @@ class SettingsRoutes:
         except HotbedError as error:
             if error.type not in _NO_MODEL_YET:
                 raise
-            shown = _shown(self._profiles.workspaces.settings_in(workspace, body))
+            agent = session.stored.row.agent if session else body.agent
+            shown = _shown(self._profiles.workspaces.settings_in(workspace, body, agent))
             shown.problem = ErrorDetail(error.type, error.message)
             if session and "permission_mode" not in body.settings:
                 limit = session.stored.row.max_permission_mode

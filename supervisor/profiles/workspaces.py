@@ -15,7 +15,7 @@ from hotbed.protocol.sidecar import Health
 from hotbed.settings import harnesses, parsing, providers
 from hotbed.settings.agents import AgentDefinition
 from hotbed.settings.ceiling import Ceiling
-from hotbed.settings.declared import PermissionMode, TurnSettings
+from hotbed.settings.declared import TurnSettings
 from hotbed.settings.home import Home
 from hotbed.settings.profile import Profile
 from supervisor.mcp.config import Configured, Place, configure
@@ -52,17 +52,13 @@ class Workspaces:
         known = self._models.providers(files.config, env, settings)
         return await known.listing(settings.model, caller.provider, caller.detect, caller.check)
 
-    def permission_mode(
+    def settings_in(
         self, workspace: str, caller: Caller, agent: str | AgentDefinition | None
-    ) -> PermissionMode:
-        """The one that this caller's turn would have in a new session. Needs no model."""
+    ) -> TurnSettings:
+        """Those that this caller's turn would have in a new session, before any model is chosen for it."""
         files = self.files(workspace)
         chosen = AgentLookup(workspace, self._home, files, caller.ceiling).agent(agent)
-        return self._settings_of(caller, files, chosen)[0].permission_mode
-
-    def settings_in(self, workspace: str, caller: Caller) -> TurnSettings:
-        """Those that this caller's turn would have in a new session, before any model is chosen for it."""
-        return self._settings_of(caller, self.files(workspace))[0]
+        return self._settings_of(caller, files, chosen)[0]
 
     async def without_session(
         self, workspace: str, caller: Caller, agent: str | AgentDefinition | None = None

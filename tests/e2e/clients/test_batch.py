@@ -174,6 +174,7 @@ def test_a_batch_outlasts_a_killed_command_a_cancel_and_a_killed_daemon(daemon, 
         third.send_signal(signal.SIGINT)
         assert third.wait(PATIENCE_S) == 130
     assert daemon.status()["queue"]["running"] == 0
+    assert [boot.read_text() for boot in daemon.home.glob("batches/*/boot")] == ["synced"]
     reply.hold.set()
 
     assert daemon.cli(*command).returncode == 0
