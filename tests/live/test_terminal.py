@@ -143,12 +143,12 @@ def test_with_no_model_the_chat_logs_in_sends_its_prompt_and_then_offers_the_oth
         assert server.prompts[0].json["model"] == names[0] and b"fix it" in server.prompts[0].body
 
 
-def test_closing_the_window_ends_the_chat_its_command_and_its_unused_session(daemon, workspace):
+def test_closing_the_window_ends_the_chat_and_its_command_whose_output_keeps_the_session(daemon, workspace):
     with Tmux(HOTBED, workspace, daemon.env, 80, 24) as chat:
         chat.sees("workspace mode").type("!echo pids=$PPID,$$,; sleep 600").press("Enter").sees("pids=", 2)
         pids = eventually(lambda: re.search(r"pids=(\d+),(\d+),", chat.text())).groups()
     eventually(lambda: not any(alive(int(pid)) for pid in pids))
-    assert not daemon.call("GET", "/v1/sessions")["sessions"]
+    assert len(daemon.call("GET", "/v1/sessions")["sessions"]) == 1
 
 
 if __name__ == "__main__" and not shutil.which("tmux"):

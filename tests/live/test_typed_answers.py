@@ -35,6 +35,7 @@ def test_llama_server_holds_an_answer_to_its_schema(serve, tmp_path, api):
     """Its copy of Anthropic's API has no structured output."""
     # The end of a reply is made likely, since this model seldom comes to one by itself.
     options = ("--ctx-size", "4096", "--temp", "50", "--top-p", "1", "--min-p", "0", "--seed", "1")
+    options += tuple(word for stop in (" the", " of", " and") for word in ("--reverse-prompt", stop))
     with servers.llama_server(tmp_path, *options, "--logit-bias", "2+300") as llama:
         check_answers(
             serve(HB_MODEL=f"{api}/local", HB_MAX_OUTPUT_TOKENS=100, OPENAI_BASE_URL=f"{llama.url}/v1")

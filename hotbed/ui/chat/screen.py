@@ -6,6 +6,7 @@ so that a key's echo costs the same however much is streaming.
 
 import asyncio
 import contextlib
+import errno
 import os
 import sys
 import time
@@ -41,8 +42,15 @@ class _Output(Vt100_Output):
     in_frame = False
 
     def flush(self) -> None:
-        if not self.in_frame:
-            super().flush()
+        try:
+            if not self.in_frame:
+                super().flush()
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            # The terminal has been closed, which ends the chat. prompt_toolkit would try to show the error forever.
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self.fileno())
 
 
 class Screen:

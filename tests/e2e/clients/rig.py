@@ -84,6 +84,12 @@ class Terminal:
             raise AssertionError(f"{text!r} is not on the screen:\n{self.text}") from None
         return self
 
+    def hang_up(self):
+        """As closing its window does."""
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), self._master)
+        return self
+
     def exit_code(self):
         eventually(lambda: self.text is not None and self.process.poll() is not None)
         return self.process.returncode

@@ -30,6 +30,11 @@ def test_a_turn_can_be_approved_steered_asked_about_and_cancelled(terminal, mode
     assert b"On the side" not in model.requests[-1].body
 
 
+def test_closing_the_window_in_mid_output_ends_the_chat_in_order(terminal):
+    chat = terminal("chat").sees(READY).type("!while echo tick; do sleep 0.01; done\r").sees("tick", 3)
+    assert chat.hang_up().exit_code() == 0
+
+
 def test_a_running_turn_can_be_left_and_attached_again(terminal, model):
     model.say(reply := held("Begun", " and ended"))
     first = terminal("chat").sees(READY).type("go\r").sees("Begun").type("\x04").sees("The turn goes on")
