@@ -69,7 +69,8 @@ class ForkServer:
         except OSError:
             return False
         self._asked.append(on_start)
-        self._loop.call_later(_FORK_LIMIT_S if self.ready else _START_LIMIT_S, self._require_answer, on_start)
+        if len(self._asked) == 1:
+            self._await_answer()
         return True
 
     def kill(self) -> None:
@@ -80,6 +81,12 @@ class ForkServer:
         self._closed = True
         if self._process is not None:
             await self._process.stop(0)
+
+    def _await_answer(self) -> None:
+        """Only the oldest request is timed, since a burst on a busy machine takes seconds to work through."""
+        if self._asked:
+            limit_s = _FORK_LIMIT_S if self.ready else _START_LIMIT_S
+            self._loop.call_later(limit_s, self._require_answer, self._asked[0])
 
     def _require_answer(self, on_start: OnStart) -> None:
         """Ending a silent fork server sends the turns that wait for it to other runners."""
@@ -99,7 +106,9 @@ class ForkServer:
 
     def _receive(self, frame: Ready | Forked | Exited) -> None:
         if isinstance(frame, Forked):
-            self._asked.popleft()(self._children.adopt(frame.pid))
+            on_start = self._asked.popleft()
+            self._await_answer()
+            on_start(self._children.adopt(frame.pid))
         elif isinstance(frame, Exited):
             self._children.reaper.report(frame.pid, frame.status)
         else:
