@@ -28,14 +28,14 @@ def test_a_released_home_opens_whole(old, model):
     assert query(old, "PRAGMA user_version") == [(VERSION,)]
 
 
-@pytest.mark.parametrize("number", range(2, VERSION + 1))
-def test_a_migration_that_is_killed_before_it_commits_changes_nothing(old, model, tmp_path, number):
-    (switch := tmp_path / f"killed_in_migration_{number}").touch()
+def test_each_migration_that_is_killed_before_it_commits_changes_nothing(old, model, tmp_path):
     turns = query(old, "SELECT * FROM turns")
-    assert old.cli("serve").returncode == -signal.SIGKILL
-    assert query(old, "PRAGMA user_version") == [(number - 1,)]
-    assert query(old, "SELECT * FROM turns") == turns
-    switch.unlink()
+    for number in range(2, VERSION + 1):
+        (switch := tmp_path / f"killed_in_migration_{number}").touch()
+        assert old.cli("serve").returncode == -signal.SIGKILL
+        assert query(old, "PRAGMA user_version") == [(number - 1,)]
+        assert query(old, "SELECT * FROM turns") == turns
+        switch.unlink()
     assert_whole(old.start(), model)
 
 
