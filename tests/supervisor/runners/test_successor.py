@@ -53,9 +53,11 @@ def test_a_queued_turn_runs_on_the_successor_and_sends_what_an_unprimed_one_does
     running.until("output_delta")
     successor = daemon.primed(session)["pid"]
     if twist == "steer":
-        daemon.call("POST", f"/v1/sessions/{session}/steer", {"text": "And hurry."})
+        steer = daemon.call("POST", f"/v1/sessions/{session}/steer", {"text": "And hurry."})["input_id"]
     first_step.hold.set()
     running.until("output_delta", delta="one ")
+    if twist == "steer":  # a write of the steer's that is under way as the turn ends would be a miss
+        daemon.follow(session, steer).finish()
     queued = daemon.submit(session, "next", permission_mode="workspace")
     if twist == "cancel":
         daemon.call("POST", f"/v1/sessions/{session}/cancel", {"input_id": running.input_id})
