@@ -17,7 +17,7 @@ from supervisor.api.app import build_app
 from tests.support.daemon import Daemon, clean_env
 
 ORIGIN = "http://hotbed.invalid"
-EXAMPLES = 3
+EXAMPLES = 5
 ENDS_THE_DAEMON = ("/v1/shutdown", "/v1/restart")
 # A well-formed request may still name a folder, a model or a setting that does not exist, so
 # `positive_data_acceptance` does not hold.
