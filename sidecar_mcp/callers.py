@@ -86,8 +86,7 @@ class HarnessConnection:
         else:
             answer = await server.answer(request, requester)
         answer.request_id = request.request_id
-        self._channel.send(answer)
-        self._channel.flush()
+        self._channel.send(answer, at_once=True)
         if self._open.pop(request.request_id, None):
             requester.finish(answered=True)
 

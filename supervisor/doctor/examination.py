@@ -54,9 +54,8 @@ class Doctor:
     async def _resolve(self, session: StoredSession, body: Examine) -> tuple[Resolved | None, list[Check]]:
         try:
             profiles = self._daemon.profiles
-            await profiles.models.rates_of(
-                first := await profiles.resolve(session, body)
-            )  # waits for the catalogue
+            first = await profiles.resolve(session, body)
+            await profiles.models.rates_of(first)  # waits for the catalogue
             profiles.models.ask_servers_again(first)
             resolved = await profiles.resolve(session, body)
         except HotbedError as error:

@@ -39,7 +39,7 @@ class KnownModels:
 
     def as_served(self, resolved: Resolved) -> Resolved:
         """With what the servers last said of its models."""
-        return resolved.as_served(resolved.models.served(self._servers))
+        return resolved.as_served(self.served(resolved.models))
 
     def load_model(self, resolved: Resolved) -> asyncio.Task[None]:
         """For one that is provisional. Afterwards, `as_served` has the window that Ollama chose."""
@@ -65,7 +65,7 @@ class KnownModels:
         for role, each in models.wanted.items():
             facts, _ = await self._sources.facts(each.endpoint, wait=True)
             wanted[role] = structs.replace(each, facts=facts)
-        served = structs.replace(models, wanted=wanted).served(self._servers)
+        served = self.served(structs.replace(models, wanted=wanted))
         return {each.endpoint.label: each.window.tokens for each in served.values()}
 
     def providers(self, config: Config, env: Mapping[str, str], settings: TurnSettings) -> CallersProviders:

@@ -213,9 +213,8 @@ class Database:
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
             )
             migrate(writer, version)
-            writer.execute(
-                "PRAGMA cache_size = -256"
-            )  # a commit touches a few pages, and the system has them
+            # A commit touches a few pages, and the system has them.
+            writer.execute("PRAGMA cache_size = -256")
             self._reader = sqlite3.connect(self.path)
             self._find_columns()
             self._writer = writer

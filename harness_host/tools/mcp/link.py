@@ -41,8 +41,7 @@ class SidecarLink:
         except OSError as error:
             return Unavailable(f"the sidecar cannot be reached ({error.strerror})")
         request.request_id, answer = self._pending.add()
-        channel.send(request)
-        channel.flush()
+        channel.send(request, at_once=True)
         try:
             async with asyncio.timeout(timeout_s) as clock:
                 if on_interim:
@@ -53,8 +52,7 @@ class SidecarLink:
         finally:
             self._listeners.pop(request.request_id, None)
             if answer.cancelled() and not channel.closed:
-                channel.send(Abandon(request_id=request.request_id))
-                channel.flush()
+                channel.send(Abandon(request_id=request.request_id), at_once=True)
 
     def tell(self, answer: Elicited) -> None:
         if self._channel is not None:

@@ -95,16 +95,24 @@ def test_each_task_leaves_a_patch_and_a_result_and_a_rerun_repeats_nothing(daemo
     assert results_in(out)["edit"] == results["edit"]
 
 
-def test_a_task_whose_checkout_is_gone_is_unknown_however_often_the_command_dies(daemon, workspace):
+def batch_of_one_edit(workspace):
     repository(workspace / "repo")
     tasks = write_tasks(
         workspace / "tasks.jsonl", {"id": "edit", "repo": "repo", "prompt": "$ echo two >> a"}
     )
-    command = "batch", tasks, "--out", workspace / "out"
+    return "batch", tasks, "--out", workspace / "out"
+
+
+def die_before_a_result(daemon, workspace, command):
     dying = [sys.executable, "-c", DIES_BEFORE_A_RESULT, *command]
     assert subprocess.run(dying, env=daemon.env, cwd=workspace).returncode == 9
+
+
+def test_a_task_whose_checkout_is_gone_is_unknown_however_often_the_command_dies(daemon, workspace):
+    command = batch_of_one_edit(workspace)
+    die_before_a_result(daemon, workspace, command)
     shutil.rmtree(checkouts_of(daemon))
-    assert subprocess.run(dying, env=daemon.env, cwd=workspace).returncode == 9
+    die_before_a_result(daemon, workspace, command)
     assert daemon.cli(*command).returncode == 1
     result = results_in(workspace / "out")["edit"]
     assert (result["status"], result["error"]["type"]) == ("unknown", "checkout_lost")
@@ -114,13 +122,8 @@ def test_a_task_whose_checkout_is_gone_is_unknown_however_often_the_command_dies
 def test_a_task_is_not_repeated_after_its_session_is_removed_nor_trusted_after_a_power_cut(
     daemon, workspace, loss
 ):
-    repository(workspace / "repo")
-    tasks = write_tasks(
-        workspace / "tasks.jsonl", {"id": "edit", "repo": "repo", "prompt": "$ echo two >> a"}
-    )
-    command = "batch", tasks, "--out", workspace / "out"
-    dying = [sys.executable, "-c", DIES_BEFORE_A_RESULT, *command]
-    assert subprocess.run(dying, env=daemon.env, cwd=workspace).returncode == 9
+    command = batch_of_one_edit(workspace)
+    die_before_a_result(daemon, workspace, command)
     (boot,) = daemon.home.glob("batches/*/boot")
     if loss == "session_lost":
         assert daemon.cli("sessions", "rm", boot.parent.name).returncode == 0
