@@ -109,6 +109,8 @@ class Reporter:
         if not self._sent_ns:
             self._sent_ns = monotonic_ns()
             self.timed.stages["session_setup"] = self._sent_ns - self._setup_from_ns
+            self._announce_now()  # so that the supervisor deals with it while the model works
+            self.supervisor.channel.flush()
 
     def on_bytes_sent(self, count: int) -> None:
         if not self.timed.output_ns:
