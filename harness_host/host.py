@@ -5,7 +5,7 @@ from time import monotonic_ns
 
 from harness_host.builtin.harness import BuiltinHarness
 from harness_host.builtin.turn import BuiltinTurn
-from harness_host.builtin.warm_up import warm_up, warm_up_dialling
+from harness_host.builtin.warm_up import QUIET_S, warm_up, warm_up_dialling
 from harness_host.harness import Harness, HarnessTurn
 from harness_host.processes import ToolProcesses
 from harness_host.supervisor_client import SupervisorClient
@@ -92,6 +92,7 @@ class Host:
 
     async def _warm_blank(self) -> None:
         """No session is known yet, so this guesses the commonest harness and API."""
+        await asyncio.sleep(QUIET_S)
         await warm_up_dialling()
         await warm_up("openai")
         self._supervisor.send(Ready())

@@ -5,13 +5,11 @@ import asyncio
 from harness_host.builtin.budget import Meter
 from harness_host.builtin.factory import load_agent
 from harness_host.builtin.turn import BuiltinTurn
-from harness_host.builtin.warm_up import warm_up
+from harness_host.builtin.warm_up import QUIET_S, warm_up
 from harness_host.supervisor_client import SupervisorClient
 from harness_host.tools.base import Processes
 from hotbed.failpoints import failpoint
 from hotbed.protocol.frames import ExtendContext, LoadHarness, Ready, RunHarness, StartPrefill, StopPrefill
-
-_QUIET_S = 0.02  # a prompt often follows its priming at once, and should not wait behind a warm-up
 
 
 class BuiltinHarness:
@@ -51,7 +49,7 @@ class BuiltinHarness:
     async def _warm(self) -> None:
         runtime = self._runtime
         failpoint("harness.priming")
-        await asyncio.sleep(_QUIET_S)
+        await asyncio.sleep(QUIET_S)
         if endpoint := runtime.profile.model:
             await warm_up(endpoint.api)
         if runtime.workspace_prompt.git is None:

@@ -28,6 +28,7 @@ from hotbed.settings.declared import TurnSettings
 from hotbed.settings.fingerprints import FileFingerprints
 from hotbed.settings.profile import Api, Endpoint, Profile
 
+QUIET_S = 0.02  # a new standby is often wanted at once, and that should not wait behind a warm-up
 _ROUNDS_TO_SPECIALISE = 4
 _DIAL_LIMIT_S = 0.02  # a firewall may drop even these packets
 _HISTORY = (

@@ -31,7 +31,7 @@ class BlankPool:
     ) -> None:
         self.limits, self._children, self._on_calm = limits, children, on_calm
         self._loop = asyncio.get_running_loop()
-        self.fork_server, fork_server.on_ready = fork_server, self._restock
+        self.fork_server, fork_server.on_ready = fork_server, self.restock
         self.runners: set[Runner] = set()
         self.blanks: list[Standby] = []  # oldest first
         self.backoff = Backoff()
@@ -44,7 +44,7 @@ class BlankPool:
         self._pressure: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
-        self._restock()
+        self.restock()
 
     @property
     def warm(self) -> bool:
@@ -55,8 +55,8 @@ class BlankPool:
     def under_pressure(self) -> bool:
         return self._pressure is not None
 
-    def has_ready(self, kind: RunnerKind) -> bool:
-        return any(blank.kind == kind and blank.ready for blank in self.blanks)
+    def can_spare(self, kind: RunnerKind) -> bool:
+        return not self.under_pressure and any(blank.kind == kind and blank.ready for blank in self.blanks)
 
     def take_blank(self, kind: RunnerKind) -> Standby | None:
         blank = next((b for b in self.blanks if b.kind == kind and not b.runner.channel.closed), None)
@@ -88,6 +88,21 @@ class BlankPool:
         runner.gone.add_done_callback(lambda _: self._on_gone(runner))
         return runner
 
+    def restock(self) -> None:
+        if self._restocking is not None:
+            self._restocking.cancel()
+        self._restocking = None
+        if self.closed:
+            return
+        if wait_s := self.backoff.remaining():
+            self._restock_in(wait_s + _SLACK_S)
+            return
+        wanted = _STOCK_UNDER_PRESSURE if self._pressure else 1
+        for kind in self._stocked:
+            for _ in range(wanted - sum(blank.kind == kind for blank in self.blanks)):
+                if blank := self.new_standby(kind):
+                    self._stock(blank)
+
     def note_death(self, standby: Standby) -> None:
         runner = standby.runner
         runner.log.warning("standby_died", pid=runner.pid, how=describe_exit(runner.gone.result()))
@@ -108,20 +123,7 @@ class BlankPool:
 
     def _restock_in(self, delay_s: float) -> None:
         if self._restocking is None:
-            self._restocking = self._loop.call_later(delay_s, self._restock)
-
-    def _restock(self) -> None:
-        self._restocking = None
-        if self.closed:
-            return
-        if wait_s := self.backoff.remaining():
-            self._restock_in(wait_s + _SLACK_S)
-            return
-        wanted = _STOCK_UNDER_PRESSURE if self._pressure else 1
-        for kind in self._stocked:
-            for _ in range(wanted - sum(blank.kind == kind for blank in self.blanks)):
-                if blank := self.new_standby(kind):
-                    self._stock(blank)
+            self._restocking = self._loop.call_later(delay_s, self.restock)
 
     def _stock(self, blank: Standby) -> None:
         def on_frame(frame: FromRunner) -> None:

@@ -55,6 +55,7 @@ class Claim(NamedTuple):
     start: str  # one of ttft.STARTS
     miss: str  # why it is not primed
     env: dict[str, str] | None = None  # the one it was primed with
+    was_ready: bool = True  # False for a primed one that the prompt followed at once
 
 
 class Pool:
@@ -116,7 +117,7 @@ class Pool:
                     standby.dismiss()
             if current and current.resolved:
                 current.keep()
-                return Claim(current.runner, "primed", "", current.resolved.tool_env)
+                return Claim(current.runner, "primed", "", current.resolved.tool_env, current.ready)
         if blank := self._blank_pool.take_blank(RunnerKind.of(settings)):
             return self._counted(Claim(blank.runner, "blank", miss))
         return self.take_new(settings, miss)
@@ -155,14 +156,13 @@ class Pool:
         else:
             self._prime(session, wanted, session.stored.live_range())
 
-    def prime_successor(self, session: LiveSession, before_turn: LiveRange | None) -> bool:
-        """Prime for the turn after the running one. False unless a blank and room for it are to spare."""
-        wanted = self._arms_to_prime(session)
+    def prime_successor(self, session: LiveSession, before_turn: LiveRange | None, *, urgent: bool) -> bool:
+        """Prime for the turn after the running one, if there is room. Unless `urgent`, only with a spare blank."""
+        wanted, blanks = self._arms_to_prime(session), self._blank_pool
         if (
             not wanted
             or any(arm.profile.harness for arm in wanted)  # its agent would resume a session that is in use
-            or self._blank_pool.under_pressure
-            or not self._blank_pool.has_ready(RunnerKind.of(wanted[0].profile.settings))
+            or not (urgent or blanks.can_spare(RunnerKind.of(wanted[0].profile.settings)))
             or self._count() + len(wanted) > self.limits.standby_max
             or sum(held[0].is_successor for held in self._primed.values()) >= _MAX_SUCCESSORS
         ):
@@ -170,6 +170,8 @@ class Pool:
         self._prime(session, wanted, before_turn)
         for standby in self._primed.get(session.id, ()):
             standby.is_successor = True
+        if urgent:  # the forks would otherwise compete with a later first token
+            blanks.restock()
         return True
 
     def catch_up(self, session: LiveSession, *, turn_over: bool) -> None:

@@ -14,8 +14,9 @@ _CATCH_UP_S = 0.1  # after a record, by when it is on disk and others have joine
 class Successor:
     """Made as the turn goes to its runner, while the log holds only whole turns."""
 
-    def __init__(self, pool: Pool, session: LiveSession) -> None:
-        self._pool, self._session = pool, session
+    def __init__(self, pool: Pool, session: LiveSession, *, back_to_back: bool) -> None:
+        """A turn that is `back_to_back` followed the last one at once, as the next is then likely to."""
+        self._pool, self._session, self._urgent = pool, session, back_to_back
         self._before_turn, self._revision = session.stored.live_range(), session.stored.revision
         self._loop = asyncio.get_running_loop()
         self._primed = self._stopped = False
@@ -24,7 +25,7 @@ class Successor:
 
     def note_first_output(self) -> None:
         if not self._primed:
-            self._advance_in(DEFER_S)
+            self._advance_in(0 if self._urgent else DEFER_S)
 
     def note_record(self) -> None:
         if self._timer is None:
@@ -46,7 +47,9 @@ class Successor:
         if self._session.stored.revision != self._revision:  # a compaction: it would all be read again
             self._pool.discard(self._session)
             self.stop()
-        elif self._primed or self._pool.prime_successor(self._session, self._before_turn):
+        elif self._primed or self._pool.prime_successor(
+            self._session, self._before_turn, urgent=self._urgent
+        ):
             self._primed = True
             self._pool.catch_up(self._session, turn_over=False)
         else:

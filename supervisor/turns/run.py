@@ -53,7 +53,7 @@ class Run:
         self._profile = narrowed_to_read_only(resolved.profile) if aside else resolved.profile
         sidecar_reused = self._profile.mcp is not None and parts.sidecar.ready
         parts.sidecar.want(resolved.sources)  # first, or the harness could find no socket
-        self._send_request(self._pool.take(turn.session, self._profile, aside=aside))
+        self._send_request(claim := self._pool.take(turn.session, self._profile, aside=aside))
         # The runner is at work; the rest can take its time.
         settings = self._profile.settings
         self.usage = resume.point.usage if resume else Usage()
@@ -62,7 +62,9 @@ class Run:
         self._tasks: set[asyncio.Task[None]] = set()
         self._watchdog = Watchdog(settings, self._time_out, resume.point.elapsed_ms if resume else 0)
         self._recording = Recording(parts.checkpoints, turn.session.stored.row, turn.input_id, settings)
-        self._successor = Successor(self._pool, turn.session)
+        self._successor = Successor(
+            self._pool, turn.session, back_to_back=not (claim.was_ready or turn.is_first)
+        )
         self.events = RunEvents(turn, self._pool, self._recording, resume, sidecar_reused)
         self._ending = turn.state.reached(TurnState.ENDING)
         self._ending.add_done_callback(self._stop_timers)

@@ -75,6 +75,19 @@ def test_a_queued_turn_runs_on_the_successor_and_sends_what_an_unprimed_one_does
     assert b"Be kind." in primed.body
 
 
+def test_turns_that_come_back_to_back_send_what_an_unprimed_one_does(daemon):
+    model, session = daemon.model, daemon.session()
+    for number in range(12):
+        daemon.turn(session, f"prompt {number}")
+    last = daemon.submit(session, "last")
+    daemon.follow(session, last).finish()
+    primed = model.requests[-1]
+    fork = daemon.call("POST", f"/v1/sessions/{session}/fork", {"before": last})["session_id"]
+    daemon.turn(fork, "last", settings=UNPRIMED)
+    assert model.requests[-1].body == primed.body
+    assert primed.body.count(b"prompt 11") == 1
+
+
 def test_only_two_of_a_burst_of_turns_have_a_successor(daemon):
     replies, sessions = [held() for _ in range(4)], [daemon.session() for _ in range(4)]
     daemon.model.say(*replies)
