@@ -1,3 +1,13 @@
-from hotbed.cli import main
+"""The entry point of the `hotbed` command."""
 
-main()
+from hotbed.processes.collector import long_lived
+
+
+def main() -> None:
+    with long_lived():
+        from hotbed import cli
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

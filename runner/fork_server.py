@@ -15,8 +15,9 @@ from typing import NoReturn
 import msgspec
 import psutil
 
+from hotbed.processes.collector import long_lived
 from hotbed.processes.groups import end_descendants
-from hotbed.processes.heap import long_lived, settle_heap
+from hotbed.processes.heap import settle_heap
 from hotbed.processes.lifetime import require_build
 from hotbed.processes.reaper import exited_children
 from hotbed.protocol.frames import Exited, Forked, Launch, Ready

@@ -8,7 +8,7 @@ import sys
 from typing import NoReturn
 
 from hotbed.errors import HotbedError
-from hotbed.processes.heap import long_lived
+from hotbed.processes.collector import long_lived
 from hotbed.processes.programs import command
 from hotbed.settings.home import EXIT_ALREADY_RUNNING, Home
 from supervisor.lifecycle.inheritance import Descriptors, Role, inherited, replace_process

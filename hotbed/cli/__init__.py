@@ -9,6 +9,7 @@ import click
 
 import hotbed
 from hotbed.errors import HotbedError
+from hotbed.processes.collector import long_lived
 from hotbed.ui.terminal import inert
 
 _COMMANDS = {
@@ -68,9 +69,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"hotbed.cli.{_COMMANDS[cmd_name]}"), cmd_name
-        )
+        with long_lived():
+            module = importlib.import_module(f"hotbed.cli.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -238,8 +238,8 @@ class TurnDriver:
 
 
 class _LazyPrinter:
-    """The typed events take a quarter as long to import as all the rest of this command, so the first text
-    does not wait for them. They load right after it, or as soon as there is anything else to show."""
+    """The typed events take a quarter as long to import as all the rest of this command, so they load
+    only once there is more to show than an answer."""
 
     def __init__(self, answer: AnswerWriter) -> None:
         self._answer = answer
@@ -256,15 +256,13 @@ class _LazyPrinter:
                 report(scripted_notice(model))
             case "output_delta", {"delta": str(text)}:
                 self._answer.write(text)
-                self._load()
+            case "run_completed", {"status": "success"}:
+                self._answer.end_line()
             case _:
-                self._load().show(event)
+                from hotbed.ui.printer import TurnPrinter
 
-    def _load(self) -> "TurnPrinter":
-        from hotbed.ui.printer import TurnPrinter
-
-        self._printer = TurnPrinter(self._answer)
-        return self._printer
+                self._printer = TurnPrinter(self._answer)
+                self._printer.show(event)
 
 
 def load_schema(path: str) -> Document:

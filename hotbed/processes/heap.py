@@ -1,27 +1,10 @@
 """Keeping a process's heap small."""
 
-import contextlib
 import ctypes
 import gc
-from collections.abc import Iterator
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGE_BYTES = 1 << 20
-
-
-@contextlib.contextmanager
-def long_lived() -> Iterator[None]:
-    """For start-up work whose objects last as long as the process, such as imports.
-
-    Collections would walk them again and again and free next to nothing, so none runs meanwhile, and
-    afterwards all that exists is exempt.
-    """
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def settle_heap() -> None:

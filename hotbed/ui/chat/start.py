@@ -4,7 +4,7 @@ import asyncio
 
 from hotbed.client.client import AsyncClient
 from hotbed.client.session import Configuration
-from hotbed.processes.heap import long_lived
+from hotbed.processes.collector import long_lived
 
 
 async def run_chat(

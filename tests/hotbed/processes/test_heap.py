@@ -3,7 +3,7 @@ import weakref
 
 import pytest
 
-from hotbed.processes.heap import long_lived
+from hotbed.processes.collector import long_lived
 
 
 class Cycle:
