@@ -133,7 +133,6 @@ class Daemon:
                 self._webhooks,
                 self.stop,
                 restart,
-                listener.admit,
                 listener.reload,
             )
         )

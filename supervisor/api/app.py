@@ -1,4 +1,4 @@
-"""The routes, and what every request passes through."""
+"""The routes."""
 
 from collections.abc import Awaitable, Callable
 
@@ -6,18 +6,16 @@ from aiohttp import web
 
 from hotbed.protocol import api
 from supervisor.api import openapi
-from supervisor.api.admission import Admit
 from supervisor.api.agent_routes import AgentRoutes
 from supervisor.api.checkpoint_routes import CheckpointRoutes
 from supervisor.api.command_routes import CommandRoutes
 from supervisor.api.daemon_routes import DaemonRoutes
 from supervisor.api.feed_routes import FeedRoutes
-from supervisor.api.grant import GRANT, OWNER, TokenGrant
 from supervisor.api.inbox_routes import InboxRoutes
 from supervisor.api.job_routes import JobRoutes
 from supervisor.api.mcp_routes import McpRoutes
 from supervisor.api.model_routes import ModelRoutes
-from supervisor.api.replies import Handler, explain, reply
+from supervisor.api.replies import reply
 from supervisor.api.route import get
 from supervisor.api.rule_routes import RuleRoutes
 from supervisor.api.schedule_routes import ScheduleRoutes
@@ -44,21 +42,8 @@ def build_app(
     webhooks: Webhooks,
     stop: Callable[[bool], None],
     restart: Callable[[bool], Awaitable[None]],
-    admit: Admit,
     reload: Callable[[], list[str]],
 ) -> web.Application:
-    @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
-            if (token := admit(request)) is None:
-                request[GRANT] = OWNER
-                return await handler(request)
-            request[GRANT] = TokenGrant(token, daemon)
-            with daemon.tokens.in_use(token, lambda: _hang_up(request)):
-                return await handler(request)
-        except Exception as error:
-            return explain(request, error)
-
     async def show_schema(_: web.Request) -> web.Response:
         return reply(openapi.document(routes))
 
@@ -84,12 +69,6 @@ def build_app(
         *DaemonRoutes(daemon, status, doctor, stop, restart, reload).table(),
         get("/openapi.json", show_schema, "This document", scope="any"),
     ]
-    app = web.Application(middlewares=[guard], client_max_size=api.BODY_LIMIT + 1)
+    app = web.Application(client_max_size=api.BODY_LIMIT + 1)
     app.add_routes(route.definition() for route in routes)
     return app
-
-
-def _hang_up(request: web.Request) -> None:
-    """Without sending what waits for a slow reader. A token that revokes itself gets its reply."""
-    if request.transport is not None and request.method != "DELETE":
-        request.transport.abort()

@@ -22,7 +22,7 @@ from supervisor.api.grant import grant_of
 from supervisor.store.errors import is_out_of_space, storage_failure
 
 log = structlog.get_logger()
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 B = TypeVar("B", bound=msgspec.Struct)
 _MEMBER = re.compile(r"(?P<object>\w+)(?:\[(?P<bracketed>.+)\]|\.(?P<dotted>.+))", re.DOTALL)  # in a query
 

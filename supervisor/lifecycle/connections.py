@@ -26,9 +26,8 @@ class Connections:
         self._quiet: set[asyncio.Transport] = set()  # not read, and idle since the last look
         self._closing = False
 
-    def watch(self, app: web.Application) -> None:
-        @web.middleware
-        async def track(request: web.Request, handler: Handler) -> web.StreamResponse:
+    def tracked(self, handler: Handler) -> Handler:
+        async def track(request: web.BaseRequest) -> web.StreamResponse:
             transport = request.transport
             self._busy[transport] = None
             try:
@@ -39,12 +38,13 @@ class Connections:
                 return stream[1]  # so that aiohttp ends its body
             finally:
                 self._busy.pop(transport, None)
+                if transport is not None and not _is_tls(transport):  # uvloop's cannot be referred to weakly
+                    self._answered.add(transport)
                 if self._closing and transport is not None and not transport.is_closing():
                     transport.pause_reading()
                     self._quiet.discard(transport)
 
-        app.middlewares.append(track)
-        app.on_response_prepare.append(self._on_prepare)
+        return track
 
     async def close(
         self, server: web.Server, prompts_stored: Callable[[], Awaitable[None]], *, passes_on: bool
@@ -73,12 +73,9 @@ class Connections:
             transport.abort()
         return kept
 
-    async def _on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
-        if (transport := request.transport) is not None:
-            if not _is_tls(transport):  # uvloop's cannot be referred to weakly
-                self._answered.add(transport)
-            if transport in self._busy:
-                self._busy[transport] = asyncio.current_task(), response
+    async def on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
+        if (transport := request.transport) is not None and transport in self._busy:
+            self._busy[transport] = asyncio.current_task(), response
         if self._is_stopping():
             response.headers["Hotbed-Stopping"] = "1"
 

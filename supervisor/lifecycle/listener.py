@@ -11,6 +11,7 @@ from aiohttp import web
 from hotbed.errors import HotbedError
 from hotbed.settings.home import Home
 from supervisor.api.admission import Admission
+from supervisor.api.guard import guarded
 from supervisor.api.peers import PeerCheck
 from supervisor.api.tcp import TcpCheck
 from supervisor.lifecycle.accepting import Acceptor
@@ -34,7 +35,7 @@ class Listener:
         self._daemon, self._sockets, self._notifier = daemon, sockets, notifier
         tcp = TcpCheck(daemon.settings, sockets.tcp) if sockets.tcp else None
         peers = PeerCheck(daemon.pool, daemon.jobs)
-        self.admit = Admission(peers, tcp, daemon.tokens)
+        self._admit = Admission(peers, tcp, daemon.tokens)
         self._certificate = Certificate(daemon.settings)
         self._reloader = Reloader(home, daemon, tcp, self._certificate, notifier)
         self.reload = self._reloader.reload
@@ -44,14 +45,19 @@ class Listener:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._on_hangup)
 
     async def open(self, app: web.Application) -> None:
-        self._connections.watch(app)
+        app.on_response_prepare.append(self._connections.on_prepare)
         self._server = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2, max_line_size=_LONGEST_LINE
         )
         await self._server.setup()
-        assert self._server.server is not None
+        server = self._server.server
+        assert server is not None
+        # Around the router, since aiohttp takes longer to set up middlewares than these take to run.
+        server.request_handler = self._connections.tracked(
+            guarded(server.request_handler, self._admit, self._daemon)
+        )
         self._acceptors = [
-            Acceptor(listener, self._server.server, self._certificate.context_for(listener))
+            Acceptor(listener, server, self._certificate.context_for(listener))
             for listener in self._sockets.open()
         ]
         for connection in take_sockets(Role.CONNECTION):
