@@ -244,8 +244,10 @@ class HttpModelClient:
 
     def _plan_head(self) -> None:
         self._head = b""
+        self._planned: HttpRoute | None = None
         with contextlib.suppress(BadRoute):  # dialling meets it again, and reports it
-            self._head = self._route().head
+            self._planned = self._route()
+            self._head = self._planned.head
 
     async def _post_with_version(self, body: EncodedBody, listener: ReplyListener) -> Response | None:
         """The base URL may lack its /v1, which only the server can tell."""
@@ -361,7 +363,7 @@ class HttpModelClient:
             )
             connection.on_closed = partial(self._on_websocket_closed, connection)
             return connection
-        return await dial(self._route(), self._endpoint.ca_file, self._endpoint.ca_dir)
+        return await dial(self._planned or self._route(), self._endpoint.ca_file, self._endpoint.ca_dir)
 
 
 def _not_found(response: Response) -> bool:

@@ -1,9 +1,10 @@
 """Which thinking levels a model has, and what to ask of it for the level that the user chose."""
 
 import re
+from functools import cached_property
 
 from hotbed.settings.declared import ThinkingLevel
-from hotbed.settings.profile import Api, Endpoint
+from hotbed.settings.profile import Endpoint
 
 _ORDER = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -36,7 +37,10 @@ _REFUSED_SUMMARIES = r"(?i)reasoning[. _]summar|thinking\S*\.display"
 _REFUSED_LEVEL = r"(?i)effort|thinking\.type|thinking.level|support (thinking|reasoning)|think value"
 
 
-def _levels_of(model: str, api: Api) -> list[str]:
+def _levels_of(endpoint: Endpoint) -> list[str]:
+    model, api = endpoint.model.lower(), endpoint.api
+    if not endpoint.can_think:
+        return []
     if api != "anthropic" and re.search(r"claude-sonnet-5[-.]5", model):
         return list(_ORDER[2:])  # only Anthropic's own API has a word for its lowest setting
     for pattern, levels in _LEVELS:
@@ -48,14 +52,21 @@ def _levels_of(model: str, api: Api) -> list[str]:
 
 class ThinkingRequest:
     def __init__(self, endpoint: Endpoint, level: ThinkingLevel) -> None:
-        model = endpoint.model.lower()
-        self._levels = _levels_of(model, endpoint.api) if endpoint.can_think else []
+        self._endpoint = endpoint
         self._wanted = "none" if level == "off" else level
         if level == "minimal" and endpoint.is_ollama:
             self._wanted = "none"  # it refuses any other level for a model that cannot think
-        self._thinks_unseen = re.search(_THINKS_UNSEEN, model) is not None
+        self._thinks_unseen = re.search(_THINKS_UNSEEN, endpoint.model.lower()) is not None
         self._summaries_refused = False
-        self.can_reason = bool(self._levels)
+
+    @cached_property
+    def _levels(self) -> list[str]:
+        """Those that the server has not refused."""
+        return _levels_of(self._endpoint)
+
+    @property
+    def can_reason(self) -> bool:
+        return bool(_levels_of(self._endpoint))
 
     @property
     def effort(self) -> str:

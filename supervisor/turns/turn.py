@@ -5,6 +5,7 @@ Read `enqueue` and `proceed` first. Their steps are in start.py, run.py, suspens
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -52,8 +53,8 @@ class LiveTurn:
         self.state = StateMachine(row, self._on_ending)
         to_feed = parts.feed.open_turn(session, row.input_id)
         self.writer = TurnWriter(row, kind, content, session.stored, parts.database, to_feed, self.fail)
-        slot = Slot(parts.queue, self)
-        self.approvals = Approvals(self.writer, slot)
+        self._slot = Slot(parts.queue, self)
+        self.approvals = Approvals(self.writer, self._slot)
         self.timing = parts.recorder.new_timing(received_ns)
         self._context = TurnContext(
             session,
@@ -67,7 +68,6 @@ class LiveTurn:
             output_schema,
         )
         self._parts, self.starter = parts, TurnStarter(parts, self._context, resolved)
-        self.suspension = Suspension(parts, self._context, self.starter, slot)
         self._was_interrupted = row.state == StoredState.RUNNING
 
     def enqueue(self) -> None:
@@ -135,6 +135,10 @@ class LiveTurn:
     def _leave_queue(self) -> None:
         self.session.pending_turns.discard(self.input_id)
         self._parts.queue.leave(self)
+
+    @functools.cached_property
+    def suspension(self) -> Suspension:
+        return Suspension(self._parts, self._context, self.starter, self._slot)
 
     @property
     def resolved(self) -> Resolved | None:
