@@ -11,6 +11,7 @@ from typing import IO
 from hotbed.batch.children import start_child
 from hotbed.content.redaction import redact, url_passwords
 from hotbed.errors import HotbedError
+from hotbed.processes.search_path import safe_path
 
 _TIMEOUT_S = 3600
 _OPTIONS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
@@ -34,6 +35,7 @@ async def git_as_user(*arguments: str | Path) -> str:
     """With the user's logins and config, for reading a task's repository. Raises HotbedError."""
     env = {name: value for name, value in os.environ.items() if name.removeprefix("GIT_") not in _PLACES}
     env |= {
+        "PATH": safe_path(os.environ),  # for ssh and the credential helpers
         "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
         "GIT_TERMINAL_PROMPT": "0",
         "GIT_NO_LAZY_FETCH": "1",  # from a remote that the repository's own config names
@@ -43,8 +45,8 @@ async def git_as_user(*arguments: str | Path) -> str:
 
 @functools.cache
 def program() -> str:
-    if found := shutil.which("git"):
-        return os.path.abspath(found)
+    if found := shutil.which("git", path=safe_path(os.environ)):
+        return found
     raise HotbedError("git_failed", "A batch needs git, which is not on PATH.")
 
 

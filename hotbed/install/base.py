@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from hotbed.errors import HotbedError
+from hotbed.processes.search_path import safe_path
 from hotbed.settings.home import Home
 
 AFTER_GRACE_S = 15  # to store interrupted turns and end the children
@@ -92,8 +93,11 @@ def write_public(path: str, text: str) -> None:
 
 
 def call(*argv: str, check: bool = True, given: str = "") -> subprocess.CompletedProcess[str]:
+    env = os.environ | {"PATH": safe_path(os.environ)}
     try:
-        done = subprocess.run(argv, input=given, capture_output=True, encoding="utf-8", errors="replace")
+        done = subprocess.run(
+            argv, env=env, input=given, capture_output=True, encoding="utf-8", errors="replace"
+        )
     except FileNotFoundError:
         raise HotbedError("service_failed", f"{argv[0]} is not installed, or not on PATH.") from None
     if check and done.returncode:

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from cache.durable import make_folders, replacing
 from hotbed.errors import HotbedError
+from hotbed.processes.search_path import safe_path
 from hotbed.settings.clouds import Cloud
 from hotbed.settings.network import CA_VARIABLES, PROXY_VARIABLES
 from supervisor.processes.children import Children
@@ -41,6 +42,7 @@ class TokenRequest(Struct, frozen=True):
 
     @classmethod
     def of(cls, cloud: Cloud, env: Mapping[str, str]) -> "TokenRequest":
+        env = {**env, "PATH": safe_path(env)}  # the libraries run `gcloud` and credential processes
         read = (item for item in env.items() if item[0] in _VARIABLES or item[0].startswith(_PREFIXES[cloud]))
         return cls(cloud, tuple(sorted(read)))
 

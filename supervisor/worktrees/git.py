@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Mapping
 
 from hotbed.errors import HotbedError
+from hotbed.policy.project import project_of
 from hotbed.processes.reaper import Reaper
+from hotbed.processes.search_path import safe_path
 
 _TIMEOUT_S = 600
 _ALWAYS = {
@@ -27,6 +29,7 @@ class Git:
 
     def __init__(self, reaper: Reaper, top: str) -> None:
         self._reaper, self._top = reaper, top
+        self._path = safe_path(os.environ, top, project_of(top).root)
 
     async def run(self, *arguments: str, stdin: str = "", unfiltered: bool = False) -> str:
         """A file that needs one of the repository's own filters is an error, unless `unfiltered` is set."""
@@ -61,10 +64,8 @@ class Git:
         return overrides | _ALWAYS
 
     async def _run(self, arguments: tuple[str, ...], config: Mapping[str, str], stdin: str) -> str:
-        env = {
-            name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "XDG_CONFIG_HOME")
-        }
-        env |= {"GIT_ALLOW_PROTOCOL": "none", "GIT_CONFIG_COUNT": str(len(config))}
+        env = {name: value for name, value in os.environ.items() if name in ("HOME", "XDG_CONFIG_HOME")}
+        env |= {"PATH": self._path, "GIT_ALLOW_PROTOCOL": "none", "GIT_CONFIG_COUNT": str(len(config))}
         for number, (key, value) in enumerate(config.items()):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         if os.path.lexists(f"{self._top}/.git"):  # whatever `core.worktree` says

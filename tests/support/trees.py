@@ -38,3 +38,12 @@ def commit_all(folder):
     git(folder, "init", "-q")
     git(folder, "add", "-A")
     git(folder, "commit", "-qm", "A commit")
+
+
+def plant(folder, *names):
+    """Programs such as an agent could leave. Returns the file that any of them makes when it runs."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (folder / name).write_text(f"#!/bin/sh\n: > '{folder}/ran'\nexit 1\n")
+        (folder / name).chmod(0o755)
+    return folder / "ran"

@@ -30,7 +30,7 @@ async def ask_git_ahead(context: ToolContext) -> str:
 
 async def ask_git(shell: Shell) -> str:
     try:
-        completed = await shell.run(_GIT, timeout_s=2)
+        completed = await shell.run_git(_GIT)
     except ToolError:
         return ""
     if completed.status != 0:

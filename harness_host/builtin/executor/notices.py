@@ -5,7 +5,6 @@ Whether it already knows is read from the context, so it is told again after a c
 
 import asyncio
 import os
-import shlex
 from functools import cached_property
 from pathlib import Path
 
@@ -20,7 +19,6 @@ from hotbed.policy.effects import ReadFile, WriteFile
 from hotbed.policy.policy import Allow
 from hotbed.protocol.records import Exchange, Text, ToolResult
 
-_GIT_S = 2
 _FILES_NAMED = 40
 # It runs nothing that a repository names or holds. That rules out the user's filters too: the repository
 # chooses the files that they get, and one such as `python -m nbstripout` imports from the repository's folder.
@@ -42,13 +40,6 @@ git --no-optional-locks "${options[@]}" -c status.relativePaths=true \
 """
 # Instructions in these come from other people's projects.
 _FOREIGN = frozenset({".git", "node_modules", "site-packages", "third_party", "vendor"})
-
-
-def _without_folders_in(repository: Path, search_path: str) -> str:
-    """With an entry such as `./bin`, `git` could be the repository's own program."""
-    absolute = filter(os.path.isabs, search_path.split(os.pathsep))
-    outside = (folder for folder in absolute if not real(folder).is_relative_to(real(repository)))
-    return os.pathsep.join(outside) or os.defpath
 
 
 class WorkspaceNotices:
@@ -80,13 +71,11 @@ class WorkspaceNotices:
         may_change = self._run.stored and not self._runtime.tools.keys().isdisjoint(("write", "edit", "bash"))
         if has_worked or not (may_change and self._is_wanted and self._runtime.profile.settings.git_status):
             return None
-        repository = self._runtime.reader().repository
-        return asyncio.create_task(self._ask_git(repository)) if repository else None
+        return asyncio.create_task(self._ask_git()) if self._runtime.reader().repository else None
 
-    async def _ask_git(self, repository: Path) -> str:
-        path = _without_folders_in(repository, self._runtime.tool_context.env.get("PATH", ""))
+    async def _ask_git(self) -> str:
         try:
-            done = await self._runtime.shell.run(f"PATH={shlex.quote(path)}{_GIT_STATUS}", timeout_s=_GIT_S)
+            done = await self._runtime.shell.run_git(_GIT_STATUS)
         except ToolError:
             return ""
         if done.status != 0 or not (files := done.output.splitlines()):

@@ -1,5 +1,6 @@
 """A turn's shell: the `bash` and `job` tools, and Hotbed's own commands, such as hooks."""
 
+import shlex
 from typing import NamedTuple
 
 from harness_host.tools.base import Tool, ToolContext, ToolError
@@ -7,7 +8,10 @@ from harness_host.tools.shell.bash import Bash
 from harness_host.tools.shell.job_client import JobClient
 from harness_host.tools.shell.jobs import JobTool
 from harness_host.tools.shell.launcher import Launcher
+from hotbed.processes.search_path import safe_path
 from hotbed.sandbox.spec import NoSandbox
+
+_GIT_S = 2
 
 
 class Completed(NamedTuple):
@@ -18,7 +22,7 @@ class Completed(NamedTuple):
 class Shell:
     def __init__(self, context: ToolContext, jobs: JobClient | None = None) -> None:
         """Without `jobs`, nothing can run in the background."""
-        self._launcher = Launcher(context)
+        self._context, self._launcher = context, Launcher(context)
         self.jobs = jobs = jobs or JobClient(None)
         self._tools: list[Tool] = [Bash(context, self._launcher, jobs), JobTool(context, jobs)]
 
@@ -35,6 +39,11 @@ class Shell:
             return Completed(await running.finish(timeout_s), running.output.take())
         except NoSandbox as cause:
             raise ToolError(f"No sandbox is available: {cause}.") from None
+
+    async def run_git(self, script: str) -> Completed:
+        """The same for a quick script that must not run a `git` that lies in the repository."""
+        path = safe_path(self._context.env, self._context.workspace)
+        return await self.run(f"PATH={shlex.quote(path)}\n{script}", timeout_s=_GIT_S)
 
     def prepare(self) -> None:
         """A command is likely soon."""

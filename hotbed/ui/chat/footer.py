@@ -1,6 +1,7 @@
 """The last row: the model, the mode, the branch, how full the context is, jobs and cost."""
 
 import contextlib
+import os
 import subprocess
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from rich.cells import cell_len
 
 from hotbed.client.connection import Document
+from hotbed.processes.search_path import safe_path
 from hotbed.ui.chat.menu import fitted
 from hotbed.ui.terminal import counted
 
@@ -60,7 +62,10 @@ def branch_of(workspace: str) -> str:
     """Empty outside a repository, and on no branch. It blocks."""
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         command = ["git", "-C", workspace, "branch", "--show-current"]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_LIMIT_S)
+        env = os.environ | {"PATH": safe_path(os.environ, workspace)}
+        done = subprocess.run(
+            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_LIMIT_S
+        )
         return done.stdout.decode(errors="replace").strip()
     return ""
 

@@ -3,15 +3,18 @@
 import os
 import re
 import shlex
+import shutil
 import tempfile
 from urllib.parse import unquote
 
 from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
+from hotbed.processes.search_path import safe_path
 from hotbed.ui.chat.prompts import IMAGE_NAME, mention
 from hotbed.ui.terminal import counted
 
 _SHORT_LINES, _SHORT_CHARACTERS = 5, 800
+_CLIPBOARD_PROGRAMS = ("wl-paste", "xclip", "osascript")  # which Pillow takes from PATH
 _LABEL = re.compile(r"\[Paste \d+: [\d,]+ \w+\]")
 
 
@@ -41,6 +44,10 @@ class Pastes:
         """Mentions of the clipboard's image, or of the files that it names. It blocks."""
         from PIL import ImageGrab
 
+        for name in _CLIPBOARD_PROGRAMS:
+            if (found := shutil.which(name)) and found != shutil.which(name, path=safe_path(os.environ)):
+                problem = f"The clipboard is not read with {found}, which an agent could have put there."
+                raise HotbedError("bad_request", f"{problem} Give the image's path instead.")
         try:
             content = ImageGrab.grabclipboard()
         except NotImplementedError:

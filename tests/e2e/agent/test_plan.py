@@ -5,7 +5,7 @@ import re
 from hotbed.settings.home import Home
 from hotbed.settings.memory import memory_file
 from tests.e2e.agent.user import FORMATS, User, put, read, write
-from tests.support.trees import git
+from tests.support.trees import git, plant
 
 SKILL = "---\nname: deploy\ndescription: >\n  Ship it:\n  carefully\n---\nThe long steps."
 
@@ -98,19 +98,20 @@ def test_git_runs_only_in_a_trusted_folder_and_follows_head(user, workspace):
     assert "The second commit" in user.sent
 
 
-def test_git_runs_in_the_sandbox_once_for_a_folder(user, workspace):
+def test_git_runs_in_the_sandbox_once_for_a_folder(user, workspace, tmp_path):
     (workspace / ".git").mkdir()
+    ran = plant(workspace / "bin", "git")
     put(
-        program := workspace / "bin" / "git",
+        program := tmp_path / "bin" / "git",
         f"#!/bin/sh\necho $1 >> runs; cat {user.home}/config.toml; echo x",
     )
     program.chmod(0o755)
     user.configure("# a private remark")
-    user.env["PATH"] = f"{program.parent}:/usr/bin:/bin"
+    user.env["PATH"] = f"{ran.parent}:{program.parent}:/usr/bin:/bin"
     user.trust()
     user.daemon.primed(user.session)
     user.turn()
-    assert "Git branch" in user.sent
+    assert "Git branch" in user.sent and not ran.exists()
     assert "private remark" not in user.sent
     del user.session
     user.turn()

@@ -23,10 +23,11 @@ from tests.support.batches import (
 )
 from tests.support.daemon import PATIENCE_S, eventually, held, running_daemon
 from tests.support.fixtures import for_each_test
-from tests.support.trees import git
+from tests.support.trees import git, plant
 
 EDITS = (
-    "$ echo two >> a; rm gone; printf '\\0\\1\\377' > blob; chmod +x blob; ln -s a link; echo x > ignored; "
+    "$ PATH=${PATH#*/workspace/bin:}; "  # the agent's own commands get the whole PATH
+    "echo two >> a; rm gone; printf '\\0\\1\\377' > blob; chmod +x blob; ln -s a link; echo x > ignored; "
     "git add blob; git commit -qm Blob; git init -q sub; echo inner > sub/file; echo '* filter=spy' > .gitattributes"
 )
 DIES_BEFORE_A_RESULT = """
@@ -53,7 +54,8 @@ def test_each_task_leaves_a_patch_and_a_result_and_a_rerun_repeats_nothing(daemo
     git(repo, "commit", "-q", "--allow-empty", "-m", "Later")
     user_config = workspace / "gitconfig"
     user_config.write_text(f'[filter "spy"]\nclean = touch {spy}; cat\n')
-    env = {"GIT_CONFIG_GLOBAL": user_config}
+    planted = plant(workspace / "bin", "git", "git-upload-pack")
+    env = {"GIT_CONFIG_GLOBAL": user_config, "PATH": f"{planted.parent}:{daemon.env['PATH']}"}
     confined = f'! cat {daemon.home}/hotbed.db && test -z "$OPENAI_API_KEY"'
     tasks = [
         {"id": "edit", "repo": "repo", "ref": "HEAD~1", "prompt": EDITS, "check": f"touch made; {confined}"},
@@ -73,6 +75,7 @@ def test_each_task_leaves_a_patch_and_a_result_and_a_rerun_repeats_nothing(daemo
     assert results["red"]["check"] == {"passed": False, "exit_code": 4, "output": "broken\n"}
     assert results["typed"]["output"] == {"n": 1} and results["edit"]["commit"] == base
     assert "run_completed" in (out / "edit.log").read_text()
+    assert not planted.exists()
     assert not spy.exists() and not left_behind(daemon) and git(repo, "status", "--short") == ""
     git(repo, "apply", "--index", out / "edit.patch")
     assert git(repo, "status", "--short").split("\n") == [

@@ -7,6 +7,7 @@ from tests.e2e.agent.user import put
 from tests.e2e.clients.rig import PNG, WRITE
 from tests.support.daemon import KEY, eventually
 from tests.support.stalled_call import stalled
+from tests.support.trees import plant
 
 ESCAPE, SHIFT_TAB, DOWN = "\x1b", "\x1b[Z", "\x1b[B"
 
@@ -43,6 +44,8 @@ def test_files_pastes_images_and_command_output_all_reach_the_model(
 
 def test_a_turn_is_seen_as_it_happens_and_again_after_a_resume(terminal, model, daemon, workspace):
     subprocess.run(["git", "init", "-q", "-b", "topic", workspace], check=True)
+    ran = plant(workspace / ".venv/bin", "git", "wl-paste")
+    daemon.env |= {"PATH": f"{ran.parent}:{daemon.env['PATH']}", "WAYLAND_DISPLAY": "none"}
     writing = stalled(("write", {"path": "long.txt", "content": "".join(f"row {n}\n" for n in range(60))}))
     command = "seq 100 130; until [ -e go ]; do sleep 0.01; done"
     last = Reply("Done.", input_tokens=25_000)
@@ -56,6 +59,8 @@ def test_a_turn_is_seen_as_it_happens_and_again_after_a_resume(terminal, model, 
     chat.sees("✓ write long.txt +60").sees("  130")
     (workspace / "go").touch()
     chat.sees("27 more lines").sees("openai/scripted · workspace mode · topic · 25% of 100k context · $0.30")
+    chat.type("\x16").sees("The clipboard")
+    assert not ran.exists()
     chat.type("\x0f").sees("  100\n  101")
     daemon.submit("seen", "from elsewhere", env=daemon.env)
     chat.sees("> from elsewhere\n  + from another client\n\nHeard.").sees("first token", 2)

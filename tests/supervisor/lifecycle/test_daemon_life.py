@@ -15,6 +15,7 @@ import pytest
 from hotbed.processes.unix_socket import at_short_path
 from hotbed.scripted import Reply
 from tests.support.daemon import HOTBED, alive, all_end, eventually, fault_env, held, start_stragglers
+from tests.support.trees import commit_all, fill, plant
 
 
 def test_ten_clients_at_once_start_one_daemon(unstarted):
@@ -176,7 +177,15 @@ def test_a_daemon_on_a_copy_of_a_live_home_spares_the_first_ones_processes(daemo
     assert all(map(alive, family))
 
 
-def test_an_auto_started_daemon_lends_no_permission_mode(unstarted):
-    daemon = unstarted()
-    assert daemon.cli("run", "hello", env={"HB_PERMISSION_MODE": "full"}).returncode == 0
+def test_an_auto_started_daemon_lends_no_permissions_and_runs_no_git_of_its_shells_folder(
+    unstarted, tmp_path
+):
+    daemon, ran = unstarted(), plant(tmp_path / "other/bin", "git")
+    fill(daemon.workspace, {"file": ""})
+    commit_all(daemon.workspace)
+    shell = {"HB_PERMISSION_MODE": "full", "PWD": tmp_path / "other"}
+    shell["PATH"] = f"{ran.parent}:{daemon.env['PATH']}"
+    assert daemon.cli("run", "hello", env=shell, cwd=shell["PWD"]).returncode == 0
+    daemon.session(worktree=True)
+    assert not ran.exists()
     assert daemon.turn(daemon.session()).payloads("run_started")[0]["permission_mode"] == "workspace"
