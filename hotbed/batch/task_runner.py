@@ -23,6 +23,7 @@ from hotbed.batch.scratch import abandoned_folders, scratch_folder
 from hotbed.batch.tasks import Task
 from hotbed.batch.user_settings import UserSettings
 from hotbed.client.session import AsyncSession
+from hotbed.content.redaction import redact
 from hotbed.errors import HotbedError
 from hotbed.policy.ceiling import held_to, own_caches
 from hotbed.policy.policy import Policy
@@ -174,10 +175,11 @@ class TaskRunner:
             self._home,
             spill=os.path.join(self._home.spill, session_id),
             session_id=session_id,
-            env=lambda: self._user.env_without_keys,
+            env=lambda: self._user.tool_env,
             ceiling=ceiling,
         )
         status, output = await run_check(command, task.check_timeout_ms / 1000, policy, checkout.private)
+        output = redact(output, self._user.secrets)
         payload = {"command": command, "exit_code": status, "output": output}
         with checkout.log.open("ab") as log:
             log.write(

@@ -9,8 +9,9 @@ from hotbed.settings import parsing
 from hotbed.settings.agents import AgentDefinition
 from hotbed.settings.declared import PermissionMode, TurnSettings, narrowed
 from hotbed.settings.home import Home
+from hotbed.settings.keys import read_keys
 from hotbed.settings.logins import read_user_config
-from hotbed.settings.providers import BUILT_IN, key_variables
+from hotbed.settings.secrets import saved_secrets, secrets_in, without_secrets
 
 
 class UserSettings:
@@ -19,10 +20,8 @@ class UserSettings:
         config = read_user_config(home)
         values = config.values | parsing.from_environment(os.environ)
         self._settings = TurnSettings(**parsing.only(parsing.TURN, values))
-        keys = {
-            name for each in (*BUILT_IN.values(), *config.providers.values()) for name in key_variables(each)
-        }
-        self.env_without_keys = {name: value for name, value in os.environ.items() if name not in keys}
+        self.secrets = secrets_in(os.environ, config) | saved_secrets(read_keys(home))
+        self.tool_env = without_secrets(os.environ, config, self.secrets)
 
     def complete(self, task: Task, model: str | None, mode: PermissionMode | None) -> Task:
         """With the command's options and these settings filled in. A task can narrow the mode, and never widen it."""

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from hotbed.content.redaction import is_secret_name
 from hotbed.content.text import well_formed
 from hotbed.errors import HotbedError
 from hotbed.settings import providers
@@ -13,8 +12,8 @@ from hotbed.settings.config import Config
 from hotbed.settings.fingerprints import FileFingerprints
 from hotbed.settings.home import Home
 from hotbed.settings.keys import over_keys
+from hotbed.settings.secrets import saved_secrets, secrets_in, without_secrets
 from supervisor.profiles.files import user_config
-from supervisor.profiles.secrets import concealable, secrets_in, without_secrets
 from supervisor.telemetry import logs
 
 _PERMISSIONS = (
@@ -47,7 +46,7 @@ class Environments:
 
     def use_keys(self, keys: Mapping[str, str]) -> None:
         self._keys = keys
-        self.conceal(concealable(value for name, value in keys.items() if is_secret_name(name)))
+        self.conceal(saved_secrets(keys))
 
     def conceal(self, secrets: set[str]) -> None:
         self._key_secrets |= secrets

@@ -18,6 +18,7 @@ from hotbed.settings.declared import DaemonSettings, PermissionMode, TurnSetting
 from hotbed.settings.experiment import Experiment, Levels, values_of
 from hotbed.settings.home import Home
 from hotbed.settings.profile import Profile
+from hotbed.settings.secrets import concealable, storable
 from hotbed.settings.sources import McpAccess
 from supervisor.mcp.config import Configured
 from supervisor.mcp.sidecar import Sidecar
@@ -40,7 +41,6 @@ from supervisor.profiles.harnesses import (
 from supervisor.profiles.known_models import KnownModels
 from supervisor.profiles.models import Models, built_in_profile
 from supervisor.profiles.resolved import Resolved
-from supervisor.profiles.secrets import concealable, storable
 from supervisor.profiles.workspaces import Workspaces
 from supervisor.store.database import Database, delete_trust, save_trust
 from supervisor.store.session import StoredSession

@@ -18,6 +18,7 @@ from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.home import Home
 from hotbed.settings.profile import Profile
+from hotbed.settings.secrets import concealable, storable
 from supervisor.mcp.config import Configured, Place, configure
 from supervisor.mcp.sidecar import Sidecar
 from supervisor.profiles.agents import (
@@ -29,7 +30,6 @@ from supervisor.profiles.environment import Environments
 from supervisor.profiles.files import Files, read_files
 from supervisor.profiles.known_models import KnownModels
 from supervisor.profiles.models import built_in_profile
-from supervisor.profiles.secrets import concealable, storable
 from supervisor.store.database import Database
 from supervisor.telemetry import logs
 

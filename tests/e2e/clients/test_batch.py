@@ -21,7 +21,7 @@ from tests.support.batches import (
     start_command,
     write_tasks,
 )
-from tests.support.daemon import PATIENCE_S, eventually, held, running_daemon
+from tests.support.daemon import KEY, PATIENCE_S, eventually, held, running_daemon
 from tests.support.fixtures import for_each_test
 from tests.support.trees import git, plant
 
@@ -57,12 +57,16 @@ def test_each_task_leaves_a_patch_and_a_result_and_a_rerun_repeats_nothing(daemo
     planted = plant(workspace / "bin", "git", "git-upload-pack")
     env = {"GIT_CONFIG_GLOBAL": user_config, "PATH": f"{planted.parent}:{daemon.env['PATH']}"}
     confined = f'! cat {daemon.home}/hotbed.db && test -z "$OPENAI_API_KEY"'
+    env |= {"HB_PERMISSION_MODE": "full", "COMPOSIO_API_KEY": "short", "COPY": f"of {KEY}"}
+    (workspace / "key").write_text(KEY)
+    leaking = f"echo broken$COMPOSIO_API_KEY$COPY; cat {workspace}/key; exit 4"
     tasks = [
         {"id": "edit", "repo": "repo", "ref": "HEAD~1", "prompt": EDITS, "check": f"touch made; {confined}"},
-        {"id": "red", "repo": f"file://{repo}", "prompt": "Hello.", "check": "echo broken; exit 4"},
+        {"id": "red", "repo": f"file://{repo}", "prompt": "Hello.", "check": leaking},
         {"id": "typed", "repo": "repo", "prompt": "Count.", "output_schema": {"required": ["n"]}},
         {"id": "lost", "repo": "nowhere", "prompt": "Hello?"},
     ]
+    tasks[0]["permission_mode"] = "workspace"
     command = "batch", write_tasks(workspace / "tasks.jsonl", *tasks), "--out", out
 
     ran = daemon.cli(*command, env=env)
@@ -72,7 +76,8 @@ def test_each_task_leaves_a_patch_and_a_result_and_a_rerun_repeats_nothing(daemo
         results
     )
     assert ran.returncode == 1 and "2 success" in ran.stdout and "nowhere does not exist" in ran.stderr
-    assert results["red"]["check"] == {"passed": False, "exit_code": 4, "output": "broken\n"}
+    assert results["red"]["check"] == {"passed": False, "exit_code": 4, "output": "broken\n[redacted]"}
+    assert KEY not in (out / "red.log").read_text()
     assert results["typed"]["output"] == {"n": 1} and results["edit"]["commit"] == base
     assert "run_completed" in (out / "edit.log").read_text()
     assert not planted.exists()

@@ -35,6 +35,11 @@ def secrets_in(env: Mapping[str, str], config: Config) -> set[str]:
     return concealable(values)
 
 
+def saved_secrets(keys: Mapping[str, str]) -> set[str]:
+    """Those in the keys file."""
+    return concealable(value for name, value in keys.items() if is_secret_name(name))
+
+
 def without_secrets(env: Mapping[str, str], config: Config, secrets: set[str]) -> dict[str, str]:
     names = providers.secret_variables(config.providers)
     return {
