@@ -1,5 +1,6 @@
 """Which values are secret, and environments without them."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Mapping
 
@@ -50,6 +51,23 @@ def without_secrets(env: Mapping[str, str], config: Config, secrets: set[str]) -
 
 
 def storable(env: Mapping[str, str], config: Config) -> dict[str, str]:
-    urls = [provider.base_url_env for provider in providers.keyed_servers(config.providers)]
-    plain = [name for name in urls if not set("@?") & set(env.get(name, ""))]
+    plain = [name for name in _address_variables(config) if not _may_hold_secret(env.get(name, ""))]
     return {name: env[name] for name in (*_STORED_VARIABLES, *plain) if name in env}
+
+
+def address_digests(env: Mapping[str, str], config: Config) -> dict[str, str]:
+    """By variable, for the addresses that are not `storable`."""
+    addresses = {name: env.get(name, "").strip() for name in _address_variables(config)}
+    return {
+        name: hashlib.sha256(address.encode()).hexdigest()
+        for name, address in addresses.items()
+        if _may_hold_secret(address)
+    }
+
+
+def _address_variables(config: Config) -> list[str]:
+    return [provider.base_url_env for provider in providers.keyed_servers(config.providers)]
+
+
+def _may_hold_secret(address: str) -> bool:
+    return "@" in address or "?" in address

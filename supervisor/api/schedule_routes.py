@@ -26,6 +26,8 @@ from supervisor.schedules.scheduler import Scheduler, no_such_schedule
 from supervisor.state import DaemonState
 from supervisor.store.schedule_table import Definition
 
+_NOT_SHOWN = ("env", "address_digests")
+
 _SCHEDULE = "/v1/schedules/{name}"
 
 
@@ -90,7 +92,7 @@ class ScheduleRoutes:
         paused, due_at = self._scheduler.is_paused(progress), progress.due_at
         cron = Cron(definition.cron, definition.time_zone)
         return ScheduleInfo(
-            **{field: value for field, value in asdict(definition).items() if field != "env"},
+            **{field: value for field, value in asdict(definition).items() if field not in _NOT_SHOWN},
             paused=paused,
             next_run_at=None if paused or due_at is None else cron.local(due_at).isoformat(),
             last_run=self._runs.described(progress.last_run) if progress.last_run else None,

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
+from hotbed.errors import HotbedError
 from hotbed.policy.ceiling import held_to
 from hotbed.policy.project import project_of
 from hotbed.protocol.api import Caller
@@ -18,7 +19,7 @@ from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import TurnSettings
 from hotbed.settings.home import Home
 from hotbed.settings.profile import Profile
-from hotbed.settings.secrets import concealable, storable
+from hotbed.settings.secrets import address_digests, concealable, storable
 from supervisor.mcp.config import Configured, Place, configure
 from supervisor.mcp.sidecar import Sidecar
 from supervisor.profiles.agents import (
@@ -107,6 +108,18 @@ class Workspaces:
     def over_own_variables(self, workspace: str, lasting: Mapping[str, str]) -> dict[str, str]:
         """For a turn whose caller is gone, and which has the daemon's keys."""
         return self._environments.over_own(lasting, self.files(workspace).config)
+
+    def require_addresses(self, workspace: str, env: dict[str, str], digests: Mapping[str, str]) -> None:
+        """Raises HotbedError unless a caller with `env` gets the addresses that had those digests."""
+        config = self.files(workspace).config
+        held = address_digests(self._environments.for_caller(env, config).variables, config)
+        if lost := [name for name, digest in digests.items() if held.get(name) != digest]:
+            raise HotbedError(
+                "bad_setting",
+                f"The address in {', '.join(lost)} has `@` or `?`, so a schedule cannot store it, and the daemon "
+                "does not have it. Save it with `hotbed login --url`, run `hotbed service install` in a shell "
+                "that has it, or add the schedule from a shell without it.",
+            )
 
     def files(self, workspace: str) -> Files:
         return read_files(self._home, workspace, self.trusted_digests(workspace))

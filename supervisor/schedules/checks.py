@@ -1,5 +1,7 @@
 """From a request to a schedule's definition, with what would keep its runs from working."""
 
+import operator
+
 import msgspec
 
 from hotbed.errors import HotbedError
@@ -9,6 +11,8 @@ from hotbed.protocol.schedules import NewSchedule
 from hotbed.settings import parsing
 from hotbed.settings.harnesses import BUILT_IN
 from hotbed.settings.profile import Endpoint
+from hotbed.settings.providers import shown_address
+from hotbed.settings.secrets import address_digests
 from supervisor.profiles.agents import check_configuration, require_built_in
 from supervisor.profiles.ceilings import require_usable
 from supervisor.schedules.cron import Cron
@@ -19,9 +23,10 @@ from supervisor.state import DaemonState
 from supervisor.store.schedule_table import Definition
 from supervisor.turns.intake import check_schema
 
+_identity = operator.attrgetter("label", "base_url", "key")
 _DEFINITION_LIMIT = 256 << 10
 _KEY_WILL_GO = (
-    "Only the daemon that runs now has the model's key, from the shell that started it. "
+    "Only the daemon that runs now has the model's key or address, from the shell that started it. "
     f"Once it stops, runs may fail. {KEY_ADVICE}"
 )
 
@@ -36,6 +41,7 @@ def definition_of(daemon: DaemonState, body: NewSchedule, workspace: str, token:
         raise HotbedError("bad_request", problem)
     if body.output_schema is not None:
         check_schema(body.output_schema)
+    workspaces = daemon.profiles.workspaces
     definition = Definition(
         body.name or new_id()[:8],
         " ".join(body.cron.split()),
@@ -48,9 +54,10 @@ def definition_of(daemon: DaemonState, body: NewSchedule, workspace: str, token:
         metadata=body.metadata,
         settings={"approvals": "wait"} | parsing.from_keys(body.settings, "the request"),
         output_schema=body.output_schema,
-        env=daemon.profiles.workspaces.lasting_variables(workspace, body.env) if body.env else None,
+        env=workspaces.lasting_variables(workspace, body.env) if body.env else None,
         ceiling=body.ceiling,
         token=token,
+        address_digests=address_digests(body.env or {}, workspaces.files(workspace).config),
     )
     if len(msgspec.json.encode(definition)) > _DEFINITION_LIMIT:
         raise HotbedError(
@@ -93,10 +100,11 @@ async def check_run(daemon: DaemonState, definition: Definition, env: dict[str, 
         warnings.append(_KEY_WILL_GO)
     if env and (own := await model_with(env)) and not _is_same(profile.model, own):
         warnings.append(
-            f"Runs will use {profile.model.label} with the daemon's key, and not {own.label} with yours. {KEY_ADVICE}"
+            f"Runs will use {profile.model.label} at {shown_address(profile.model)} with the daemon's key, "
+            f"and not {own.label} at {shown_address(own)} with yours. {KEY_ADVICE}"
         )
     return warnings
 
 
 def _is_same(model: Endpoint, other: Endpoint | None) -> bool:
-    return other is not None and (model.label, model.key) == (other.label, other.key)
+    return other is not None and _identity(model) == _identity(other)

@@ -73,9 +73,9 @@ class SessionRuns:
 
     def caller_of(self, definition: Definition) -> api.Caller:
         """Raises HotbedError."""
-        env = definition.env and self._daemon.profiles.workspaces.over_own_variables(
-            definition.workspace, definition.env
-        )
+        workspaces = self._daemon.profiles.workspaces
+        env = definition.env and workspaces.over_own_variables(definition.workspace, definition.env)
+        workspaces.require_addresses(definition.workspace, env or {}, definition.address_digests)
         return api.Caller(settings=definition.settings, env=env, ceiling=definition.ceiling)
 
     def described(self, run: StoredRun) -> ScheduleRun:

@@ -27,6 +27,7 @@ class Definition(Struct):
     env: dict[str, str] | None = None  # holds no secret
     ceiling: Ceiling | None = None
     token: str | None = None
+    address_digests: dict[str, str] = {}  # by variable, of the addresses that `env` had to leave out
 
 
 class StoredRun(Struct):

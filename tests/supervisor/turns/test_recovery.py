@@ -70,12 +70,15 @@ def test_a_queued_turn_whose_key_was_lost_fails_and_never_uses_the_daemons(daemo
     daemon.begin(session, "hold").until("input_stored")
     model.wait_for_requests(1)
     queued = daemon.submit(session, "mine", env=daemon.env | {"OPENAI_API_KEY": secret})
+    address = daemon.env["OPENAI_BASE_URL"].replace("//", f"//me:{secret}@")
+    moved = daemon.submit(session, "moved", env=daemon.env | {"OPENAI_BASE_URL": address})
     daemon.stop(signal.SIGKILL)
     assert not any(secret.encode() in path.read_bytes() for path in daemon.home.rglob("*") if path.is_file())
     daemon.start()
     assert daemon.follow(session, queued).finish().outcome == "credentials_lost"
+    assert daemon.follow(session, moved).finish().outcome == "credentials_lost"
     assert len(model.requests) == 1
-    assert prompts(daemon, session) == ["hold", "mine"]
+    assert prompts(daemon, session) == ["hold", "mine", "moved"]
 
 
 def test_a_queued_turn_is_seen_to_be_cancelled_only_once_a_restart_cannot_run_it(daemon, model):

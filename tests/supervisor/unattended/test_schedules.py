@@ -182,3 +182,15 @@ def test_add_warns_of_a_key_that_goes_with_the_daemon_and_of_a_different_one(uns
         "warnings"
     ]
     assert "with the daemon's key" in warning
+
+    # An address that may hold a secret is not stored, and no run goes to another in its place.
+    address = daemon.env["OPENAI_BASE_URL"].replace("//", "//me:password@")
+    status, refusal = add(daemon, "elsewhere", env=daemon.env | {"OPENAI_BASE_URL": address})
+    assert status == 400 and "OPENAI_BASE_URL" in refusal["error"]["message"]
+    (daemon.home / "keys.env").write_text(f"GEMINI_BASE_URL={address}")
+    daemon.call("POST", "/v1/reload")
+    assert add(daemon, "lost", env=daemon.env | {"GEMINI_BASE_URL": address})[0] == 201
+    (daemon.home / "keys.env").write_text("")
+    daemon.call("POST", "/v1/reload")
+    daemon.call("POST", "/v1/schedules/lost/run")
+    assert "GEMINI_BASE_URL" in last_run(daemon, "lost", "failed")["error"]
