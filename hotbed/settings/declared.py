@@ -13,6 +13,7 @@ TOKEN_VARIABLE = "HB_TOKEN"  # a secret, so it is no setting and no config file 
 _LARGEST = 2**53
 _Tries = Annotated[int, Meta(ge=0, le=_LARGEST)]
 _Dollars = Annotated[float, Meta(ge=0, le=_LARGEST)]
+PERMISSION = "permission"  # marks a setting that can widen what tools may do
 _ABOUT_RETRIES = "Further tries after a model request fails. Unset: 4, or over a minute's for a rate limit"
 _EDITOR_ID = Meta(
     description="Set by `hotbed acp`, for its editor's unsaved buffers", pattern=r"^[0-9a-f]{0,32}$(?!\n)"
@@ -58,8 +59,12 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     max_cost_usd: Annotated[_Dollars | None, _about("No request starts once the session has cost this")] = (
         None
     )
-    permission_mode: Annotated[PermissionMode, _about("What tools may do without asking")] = "workspace"
-    plan: Annotated[bool, _about("Begin in plan mode: read-only until a plan is accepted")] = False
+    permission_mode: Annotated[PermissionMode, _about("What tools may do without asking"), PERMISSION] = (
+        "workspace"
+    )
+    plan: Annotated[bool, _about("Begin in plan mode: read-only until a plan is accepted"), PERMISSION] = (
+        False
+    )
     approvals: Annotated[ApprovalMode, _about("`wait`: requests wait for a person, connected or not")] = (
         "connected"
     )
@@ -67,13 +72,27 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
         False
     )
     suspend_after_ms: Annotated[int, _count("How long a turn keeps its slot while a client is asked")] = 5000
-    writable_roots: Annotated[tuple[str, ...], _paths("Further folders that tools may write to")] = ()
-    additional_directories: Annotated[tuple[str, ...], _paths("The same, and the model is told of them")] = ()
-    network_allow: Annotated[tuple[str, ...], _hosts("Hosts that tools may reach without asking")] = ()
-    readable_roots: Annotated[tuple[str, ...], _paths("Hidden paths that tools may read after all")] = ()
-    pass_env: Annotated[tuple[str, ...], _about("Secret variables that commands get after all")] = ()
-    web_fetch_approved: Annotated[tuple[str, ...], _about("Further pre-approved `web_fetch` hosts")] = ()
-    harness: Annotated[str, _about("For a new session: `builtin`, or a `[harnesses.NAME]`")] = "builtin"
+    writable_roots: Annotated[
+        tuple[str, ...], _paths("Further folders that tools may write to"), PERMISSION
+    ] = ()
+    additional_directories: Annotated[
+        tuple[str, ...], _paths("The same, and the model is told of them"), PERMISSION
+    ] = ()
+    network_allow: Annotated[
+        tuple[str, ...], _hosts("Hosts that tools may reach without asking"), PERMISSION
+    ] = ()
+    readable_roots: Annotated[
+        tuple[str, ...], _paths("Hidden paths that tools may read after all"), PERMISSION
+    ] = ()
+    pass_env: Annotated[
+        tuple[str, ...], _about("Secret variables that commands get after all"), PERMISSION
+    ] = ()
+    web_fetch_approved: Annotated[
+        tuple[str, ...], _about("Further pre-approved `web_fetch` hosts"), PERMISSION
+    ] = ()
+    harness: Annotated[str, _about("For a new session: `builtin`, or a `[harnesses.NAME]`"), PERMISSION] = (
+        "builtin"
+    )
     harness_in_process: Annotated[bool, _about("Off: the harness is the runner's child, on NDJSON")] = True
     checkpoints: Annotated[bool, _about("Record what turns do to files, for `diff` and `undo`")] = True
     git_status: Annotated[bool, _about("Tell the model which files were already changed")] = True
@@ -94,7 +113,7 @@ class TurnSettings(Struct, frozen=True, omit_defaults=True):
     mcp_required_wait_ms: Annotated[int, _count("The same for a required server, from the prompt")] = 30_000
     mcp_idle_ms: Annotated[int, _count("An MCP server that no turn needs stops after this", 1)] = 1_800_000
     mcp_inline_bytes: Annotated[int, _count("Past this, MCP tools are defined on demand")] = 32_000
-    editor_id: Annotated[str, _EDITOR_ID] = ""
+    editor_id: Annotated[str, _EDITOR_ID, PERMISSION] = ""
 
     @property
     def further_folders(self) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from hotbed.errors import HotbedError
-from hotbed.settings.declared import TOKEN_VARIABLE, DaemonSettings, TurnSettings
+from hotbed.settings.declared import PERMISSION, TOKEN_VARIABLE, DaemonSettings, TurnSettings
 from hotbed.settings.host_patterns import parse_pattern
 
 Values = dict[str, Any]  # parsed, by setting name
@@ -26,6 +26,7 @@ def variable(name: str) -> str:
 
 
 _VARIABLES = tuple(map(variable, _ALL))
+PERMISSION_VARIABLES = {variable(name) for name, field in TURN.items() if PERMISSION in get_args(field.type)}
 _KNOWN_VARIABLES = {
     *_VARIABLES,
     "HB_HOME",
@@ -97,7 +98,7 @@ def _convert(name: str, value: Any) -> Any:
 
 def _number(name: str, kind: type) -> Meta | None:
     """Its bounds, if the setting is one of that kind. It may be optional."""
-    base, meta = get_args(_ALL[name].type)
+    base, meta = get_args(_ALL[name].type)[:2]
     if get_origin(base) is Union:
         base, meta = get_args(get_args(base)[0])
     return meta if base is kind else None

@@ -12,19 +12,10 @@ from hotbed.settings.config import Config
 from hotbed.settings.fingerprints import FileFingerprints
 from hotbed.settings.home import Home
 from hotbed.settings.keys import over_keys
+from hotbed.settings.parsing import PERMISSION_VARIABLES
 from hotbed.settings.secrets import saved_secrets, secrets_in, without_secrets
 from supervisor.profiles.files import user_config
 from supervisor.telemetry import logs
-
-_PERMISSIONS = (
-    "HB_PERMISSION_MODE",
-    "HB_WRITABLE_ROOTS",
-    "HB_READABLE_ROOTS",
-    "HB_PASS_ENV",
-    "HB_NETWORK_ALLOW",
-    "HB_WEB_FETCH_APPROVED",
-    "HB_HARNESS",
-)
 
 
 class Environment(Struct, frozen=True):
@@ -39,7 +30,7 @@ class Environments:
         # A daemon that some shell happened to start must not pass that shell's choices on to other shells.
         self._shares_own = not auto_started
         if auto_started:  # nor ever what its tools may do, even to a caller that brings no environment
-            self._own = {name: value for name, value in self._own.items() if name not in _PERMISSIONS}
+            self._own = {name: value for name, value in self._own.items() if name not in PERMISSION_VARIABLES}
         self._keys: Mapping[str, str] = {}
         self._key_secrets: set[str] = set()
         self._latest: tuple[object, Environment] | None = None  # a shell's next call mostly brings the same

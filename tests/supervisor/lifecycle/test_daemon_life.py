@@ -178,14 +178,16 @@ def test_a_daemon_on_a_copy_of_a_live_home_spares_the_first_ones_processes(daemo
 
 
 def test_an_auto_started_daemon_lends_no_permissions_and_runs_no_git_of_its_shells_folder(
-    unstarted, tmp_path
+    unstarted, model, tmp_path
 ):
     daemon, ran = unstarted(), plant(tmp_path / "other/bin", "git")
     fill(daemon.workspace, {"file": ""})
     commit_all(daemon.workspace)
     shell = {"HB_PERMISSION_MODE": "full", "PWD": tmp_path / "other"}
+    shell["HB_ADDITIONAL_DIRECTORIES"] = tmp_path / "other"
     shell["PATH"] = f"{ran.parent}:{daemon.env['PATH']}"
     assert daemon.cli("run", "hello", env=shell, cwd=shell["PWD"]).returncode == 0
     daemon.session(worktree=True)
     assert not ran.exists()
     assert daemon.turn(daemon.session()).payloads("run_started")[0]["permission_mode"] == "workspace"
+    assert b"also has the folder" not in model.requests[-1].body
