@@ -94,7 +94,9 @@ class Init:
             _need_landlock_to_serve(rules, abi)
             self._replace_split_temp_folders(rules)
         kernel.set_inspectable(False)
-        rules = PathRules(_DEVICES | {"/dev/shm": Access.TEMP} | rules.entries | {"/proc": Access.READ})
+        # Without mounts it is the machine's own, so it is as writable as the other shared temp folders.
+        shm = Access.TEMP if has_mounts or Access.TEMP in rules.entries.values() else Access.READ
+        rules = PathRules(_DEVICES | {"/dev/shm": shm} | rules.entries | {"/proc": Access.READ})
         self._guard = Guard(rules)
         network.start()
         listeners = SimpleQueue[NotificationListener]()

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -202,6 +203,9 @@ async def test_ordinary_git_work_is_not_in_anybodys_way(rig):
 async def test_read_only_writes_to_nothing_but_its_own_temp_folder(rig):
     for folder in (rig.workspace, rig.temp):
         await assert_untouchable(rig, put(folder / "kept", "kept"))
+    if sys.platform == "linux":
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            await rig.failure(f"rm {put(Path(folder, 'kept'))}")
     scratch = await rig.bash('cp kept "$TMPDIR" && printf %s "$TMPDIR"')
     rig.shell.close()
     assert not os.path.exists(scratch)
