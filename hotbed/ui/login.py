@@ -48,6 +48,9 @@ def log_in(
         raise HotbedError("bad_request", "Without a terminal, name the provider: `hotbed login PROVIDER`.")
     name = name or _choose_provider(client)
     provider = provider_named(name, config.providers)
+    if model and not check and "/" not in model:
+        problem = f"{model!r} may be a short name, which `--no-check` cannot look up."
+        raise HotbedError("bad_request", f"{problem} Give the model in full, as `--model {name}/NAME`.")
     model = model.removeprefix(f"{name}/") if name == _COMPATIBLE else model
     given = {variable: value for variable in account_variables(provider) if (value := _exported(variable))}
     given |= _address(name, provider, url, saved, asks)

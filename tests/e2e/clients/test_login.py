@@ -28,6 +28,8 @@ def test_a_key_is_checked_saved_privately_used_and_removed(shared):
         login = ("login", "anthropic", "--url", server.url, "--key-stdin", "--model", "sonnet")
         refused = shared.cli(*login, stdin=None, input="wrong\n")
         assert refused.returncode == 1 and "refuses ANTHROPIC_API_KEY" in refused.stderr
+        unchecked = shared.cli(*login, "--no-check", stdin=None, input=KEY)
+        assert unchecked.returncode == 2 and "anthropic/NAME" in unchecked.stderr
         assert not keys.exists()
 
         done = shared.cli(*login, stdin=None, input=f"\ufeff{KEY}\r\n")
