@@ -62,6 +62,18 @@ _WITH_URL = {
 _USAGE_ERRORS = ("bad_setting", "bad_request")
 
 
+def _command_among(args: list[str]) -> str | None:
+    """The first that is not the value of one of the chat's options."""
+    import itertools
+
+    from hotbed.cli.chat import chat
+
+    options = (each for each in chat.params if isinstance(each, click.Option) and not each.is_flag)
+    with_value = {name for option in options for name in option.opts}
+    words = (word for before, word in itertools.pairwise(args) if before not in with_value)
+    return next((word for word in words if word in _COMMANDS), None)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -79,7 +91,7 @@ class _Commands(click.Group):
         own = {name for parameter in self.get_params(ctx) for name in parameter.opts} | {"--"}
         names_no_command = not args or (args[0].startswith("-") and args[0] not in own)
         if names_no_command and not ctx.resilient_parsing and os.isatty(0) and os.isatty(1):
-            if misplaced := next((word for word in args if word in _COMMANDS), None):
+            if misplaced := _command_among(args):
                 raise click.UsageError(
                     f"Options go after the command: `hotbed {misplaced} {args[0]} ...`.", ctx
                 )

@@ -77,7 +77,7 @@ def test_a_plan_changes_nothing_until_it_is_accepted_in_the_mode_that_was_last_u
         workspace / ".claude/commands/greet.md", "---\ndescription: Says hello\n---\nGreet $ARGUMENTS kindly."
     )
     model.say(WRITE, "The plan.", WRITE, "Carried out.")
-    chat = terminal("--permission-mode", "ask").sees("ask mode")
+    chat = terminal("--permission-mode", "ask", "--name", "demo").sees("ask mode")
     chat.type(SHIFT_TAB).sees("workspace mode").type(SHIFT_TAB).sees("plan mode")
     chat.type("/undo all\r").sees("takes no argument").type("/thinking\r").sees("current").type("hig\r")
     chat.sees("openai/scripted (high)").type("/gre").sees("Says hello").type("\tAda\r")
@@ -91,6 +91,7 @@ def test_a_plan_changes_nothing_until_it_is_accepted_in_the_mode_that_was_last_u
 
 
 def test_a_commands_output_waits_for_the_next_prompt_in_a_later_chat(terminal, model):
+    terminal("--name", "demo", "run").sees("Options go after the command: `hotbed run")
     first = terminal().sees("workspace mode").type("!echo $((6 * 7))nd\r").sees("✓ ! echo")
     assert first.type("\x04").sees("The output of 1 command waits").exit_code() == 0
     second = terminal("--continue").sees("The output of 1 command goes with your next prompt")
