@@ -1,6 +1,7 @@
 """Which hosts and addresses may be reached without asking."""
 
 import ipaddress
+import itertools
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -36,11 +37,26 @@ def is_listed(host: str, port: int, entries: Iterable[str]) -> bool:
         host = normal_host(host)
     except ValueError:
         return False
-    exact = is_private_literal(host)
     return any(
-        (host == pattern.host if exact else fnmatchcase(host, pattern.host)) and pattern.port in (None, port)
+        _covers(pattern.host, host) and pattern.port in (None, port)
         for pattern in map(parse_pattern, entries)
     )
+
+
+def listed_in_both(entries: Iterable[str], others: Iterable[str]) -> tuple[str, ...]:
+    """Entries for exactly the hosts and ports that both lists cover."""
+    shared = []
+    for one, other in itertools.product(map(parse_pattern, entries), map(parse_pattern, others)):
+        wider, narrower = (one, other) if _covers(one.host, other.host) else (other, one)
+        port = one.port or other.port
+        if _covers(wider.host, narrower.host) and other.port in (None, port):
+            shared.append(authority(narrower.host, port) if port else narrower.host)
+    return tuple(dict.fromkeys(shared))
+
+
+def _covers(pattern: str, host: str) -> bool:
+    """`host` may have a wildcard of its own."""
+    return host == pattern if is_private_literal(host) else fnmatchcase(host, pattern)
 
 
 def entry_for(host: str, port: int) -> str:

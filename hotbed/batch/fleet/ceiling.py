@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hotbed.batch.tasks import Task, is_url
 from hotbed.errors import HotbedError
 from hotbed.policy.ceiling import checked
+from hotbed.policy.hosts import listed_in_both
 from hotbed.sandbox.paths import is_within
 from hotbed.settings.ceiling import Ceiling
 from hotbed.settings.declared import PermissionMode, narrowed
@@ -29,8 +30,8 @@ class WorkerCeiling:
         """The task as it may run here, and the ceiling for its turn, which has no folder yet."""
         if task.permission_mode == self.mode == "full":
             return task, None
-        # A task that names no host gets none, whatever this machine's settings and rules allow.
-        ceiling = replace(self._ceiling, folders=(), hosts=self.hosts if task.network_allow else ())
+        # A task gets no host that it does not name, whatever this machine's settings and rules allow.
+        ceiling = replace(self._ceiling, folders=(), hosts=listed_in_both(self.hosts, task.network_allow))
         mode = task.permission_mode and narrowed(task.permission_mode, ceiling.mode)
         return replace(task, permission_mode=mode), ceiling
 

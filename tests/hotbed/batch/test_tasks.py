@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from hotbed.batch.fleet.ceiling import WorkerCeiling
 from hotbed.batch.tasks import LINE_LIMIT, Task, read_tasks
 from hotbed.batch.user_settings import UserSettings
 from hotbed.errors import HotbedError
@@ -63,3 +64,18 @@ def test_a_task_can_only_narrow_the_mode(tmp_path, monkeypatch, own, option, exp
     monkeypatch.delenv("HB_PERMISSION_MODE", raising=False)
     user = UserSettings(Home(str(tmp_path), str(tmp_path)))
     assert user.complete(Task(**GOOD | own), None, option).permission_mode == expected
+
+
+@pytest.mark.parametrize(
+    ("named", "expected"),
+    [
+        ((), ()),
+        (("a.test", "other.test"), ("a.test",)),
+        (("x.b.test", "*.y.b.test:443", "x.b.test:80"), ("x.b.test:443", "*.y.b.test:443")),
+        (("*",), ("a.test", "*.b.test:443")),
+        (("[::1]:81",), ("localhost:81",)),
+    ],
+)
+def test_a_workers_ceiling_has_only_the_hosts_that_the_task_names_too(named, expected):
+    worker = WorkerCeiling("workspace", ("a.test", "*.b.test:443", "localhost"), (), ())
+    assert worker.hold(Task(**GOOD, network_allow=named))[1].hosts == expected
