@@ -91,9 +91,11 @@ class TurnRoutes:
         session, request_id = await self._session(request), request.match_info["request_id"]
         grant_of(request).require_turn(self._turns.asking(session, request_id))
         recorded = replies.DecisionRecorded(request_id, body.allow)
-        if body.remember:  # first, so that the turn's next call finds the rules
+
+        async def store_rules() -> None:  # before the turn goes on, so that its next call finds them
             recorded.remembered = await remember(self._daemon, session, request_id, body)
-        await self._turns.answer(session, request_id, body)
+
+        await self._turns.answer(session, request_id, body, store_rules if body.remember else None)
         if recorded.remembered:
             await answer_alike(self._daemon, grant_of(request), session, recorded.remembered, body)
         return recorded

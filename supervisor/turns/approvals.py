@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -25,6 +25,9 @@ TURN_OVER = "the turn is over."
 
 def resolution(request_id: str, refusal: str | None, message: str | None = None) -> PermissionResolved:
     return PermissionResolved(request_id, allowed=refusal is None, reason=refusal, message=message)
+
+
+OnTaken = Callable[[], Awaitable[None]]  # runs once an answer is accepted, and before the turn learns of it
 
 
 @dataclass(slots=True)
@@ -109,7 +112,7 @@ class Approvals:
             self._restart_timer()
         return answer
 
-    async def answer(self, request_id: str, decision: Decision) -> None:
+    async def answer(self, request_id: str, decision: Decision, on_taken: OnTaken | None = None) -> None:
         """Raises HotbedError, and the request then still waits if it did before."""
         waiting = self.pending.get(request_id)
         if waiting is None or waiting.is_being_answered:
@@ -120,12 +123,14 @@ class Approvals:
             raise HotbedError("bad_request", "This request is a question. Give the answer as `message`.")
         denial = f"{DENIED_BY_USER}: {message}" if message else f"{DENIED_BY_USER}."
         answer = Answer(self._writer.row.input_id, request_id, None if decision.allow else denial, message)
-        if waiting.is_stored:
-            waiting.is_being_answered = True
-            try:
+        waiting.is_being_answered = True
+        try:
+            if waiting.is_stored:
                 await self._writer.store(answer)
-            finally:
-                waiting.is_being_answered = False
+            if on_taken:
+                await on_taken()
+        finally:
+            waiting.is_being_answered = False
         if not self._settle(answer):
             raise no_such_request(request_id)
 

@@ -168,8 +168,9 @@ def test_whoever_answers_can_bring_the_key_that_a_restart_lost(one_slot):
     finally:
         daemon.env["OPENAI_API_KEY"] = KEY
     for brought in (None, other_key):
-        status, refusal = answer(daemon, request, env=brought)
+        status, refusal = answer(daemon, request, env=brought, remember="session")
         assert (status, refusal["error"]["type"]) == (409, "credentials_lost")
+    assert request["payload"]["rules"] and not daemon.call("GET", f"/v1/rules?session_id={session}")["rules"]
     assert answer(daemon, request, env={"OPENAI_API_KEY": KEY})[0] == 200
     assert daemon.follow(session, turn.input_id).finish().outcome == "success"
     assert marks(daemon) == ["a"]
