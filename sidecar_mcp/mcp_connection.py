@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,6 +42,7 @@ from sidecar_mcp import private_folder
 from sidecar_mcp.connection import NotSent, SourceConnection, SourceError
 from sidecar_mcp.definitions import PAGES_LIMIT, specs_of
 from sidecar_mcp.listings import list_prompts, list_resources
+from sidecar_mcp.mended_results import with_mended_results
 from sidecar_mcp.remote import HttpExchange, current_exchange, http_transport
 from sidecar_mcp.requester import Requester
 from sidecar_mcp.results import prompt_result, resource_result, tool_result
@@ -59,6 +59,7 @@ _NEVER_RAN = (SessionNotFoundError, httpx2.ConnectError, httpx2.ConnectTimeout)
 
 class McpConnection(SourceConnection):
     _process: ServerProcess | None = None
+    _listed: tuple[ToolSpec, ...] = ()  # on the pages so far
 
     async def run(self) -> None:
         current_exchange.set(HttpExchange())
@@ -104,7 +105,7 @@ class McpConnection(SourceConnection):
             )
 
     async def _list_tools(self) -> tuple[ToolSpec, ...]:
-        self._listed: list[ToolSpec] = []
+        self._listed = ()
         if self._client.server_capabilities.tools is None:
             return ()
         cursor = None
@@ -169,13 +170,12 @@ class McpConnection(SourceConnection):
     async def _session(self, *, legacy: bool) -> None:
         began = time.monotonic()
         self._client = client = Client(
-            self._transport(),
+            with_mended_results(self._transport(), self._made_acceptable),
             mode="legacy" if legacy else "auto",
             client_info=Implementation(name="hotbed", version=hotbed.__version__),
             message_handler=self._on_message,
             elicitation_callback=partial(elicit, self.requesters),
             list_roots_callback=partial(list_roots, self.source) if self.source.address.roots else None,
-            middleware=[self._made_acceptable],
             validate_tool_results=False,  # the call has run, so its result is worth having in any shape
             cache=None,
         )
@@ -224,13 +224,12 @@ class McpConnection(SourceConnection):
         if isinstance(message, _LIST_CHANGED) and self.protocol not in MODERN_PROTOCOL_VERSIONS:
             self.on_list_changed()
 
-    async def _made_acceptable(self, message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
+    def _made_acceptable(self, result: dict[str, Any]) -> dict[str, Any]:
         """For answers that are of use, but that the SDK would refuse."""
-        result = await call_next(message)
-        if message.method == "tools/list" and isinstance(result.get("tools"), list):
-            return self._take_listing(result)
-        if message.method == "tools/call" and "structuredContent" in result:
+        if "structuredContent" in result:
             return {"content": []} | result
+        if "content" not in result and isinstance(result.get("tools"), list):
+            return self._take_listing(result)
         return result
 
     def _take_listing(self, result: dict[str, Any]) -> dict[str, Any]:
