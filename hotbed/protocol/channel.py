@@ -1,9 +1,10 @@
 """NDJSON over a socket. Frames sent in one pass of the event loop leave in one write."""
 
 import asyncio
+import contextlib
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -11,6 +12,7 @@ from hotbed.errors import HotbedError
 
 FRAME_LIMIT = 256 << 20
 _READ_SIZE = 1 << 16  # small enough that malloc does not map and unmap it for each read
+_CORK_S = 0.003
 _encoder = msgspec.json.Encoder()
 
 
@@ -28,6 +30,7 @@ class Channel:
         self._lines: deque[bytes] = deque()  # read, and not yet delivered
         self._deferring = False
         self._outbox = bytearray()
+        self._corked = False
         self._emptied: asyncio.Future[None] | None = None  # set while the peer's buffer is full
         self.closed = False
         sock.setblocking(False)
@@ -42,7 +45,7 @@ class Channel:
                 "too_large", f"A message of {len(line)} bytes is over the limit of {FRAME_LIMIT}."
             )
         if not (self._outbox or at_once):
-            self._loop.call_soon(self.flush)
+            self._loop.call_soon(self._flush_unless_corked)
         self._outbox += line
         self._outbox += b"\n"
         if at_once:
@@ -62,6 +65,18 @@ class Channel:
         elif self._emptied is None:
             self._emptied = self._loop.create_future()
             self._loop.add_writer(self._socket.fileno(), self.flush)
+
+    @contextlib.contextmanager
+    def corked(self) -> Iterator[None]:
+        """Frames wait for the block to end, if it does so soon. Their reader then takes no CPU from its work."""
+        limit = self._loop.call_later(_CORK_S, self._uncork)
+        self._corked = True
+        try:
+            yield
+        finally:
+            limit.cancel()
+            self._corked = False
+            self._loop.call_soon(self._flush_unless_corked)
 
     @property
     def flushed(self) -> bool:
@@ -95,6 +110,14 @@ class Channel:
             self.closed = True
             self._socket.close()
             self._on_close()
+
+    def _flush_unless_corked(self) -> None:
+        if not self._corked:
+            self.flush()
+
+    def _uncork(self) -> None:
+        self._corked = False
+        self.flush()
 
     def _unblock(self) -> None:
         if self._emptied is not None:

@@ -222,7 +222,8 @@ class ToolExecutor:
                     await self._reporter.supervisor.ask(write_request(started, action))
                 progress.observed = action.observed
                 failpoint("harness.tool_running", call.name)
-                with contextlib.closing(self._live_output(call, action.observed)):
+                live_output = self._live_output(call, action.observed)
+                with contextlib.closing(live_output), self._reporter.supervisor.channel.corked():
                     content = progress.end(await action.run(), failed=False)
         except (ToolError, HotbedError) as error:
             content = progress.end(str(error), failed=True)
