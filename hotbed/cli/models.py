@@ -8,20 +8,32 @@ import msgspec
 from hotbed.cli.options import json_option
 from hotbed.client.blocking import Client
 from hotbed.errors import HotbedError
+from hotbed.settings import models_dev
 from hotbed.settings.keys import keys_file, read_keys
 from hotbed.settings.logins import login_variables, read_user_config, replace_variables, save_model
 from hotbed.settings.providers import BUILT_IN, NO_MODEL, key_variables
 from hotbed.ui.login import log_in, provider_named, require_local
 from hotbed.ui.models import table, usable_models
-from hotbed.ui.terminal import inert
+from hotbed.ui.terminal import counted, inert
 
 
 @click.command()
 @click.argument("words", nargs=-1)
 @click.option("--provider", metavar="NAME", help="Only this provider's, even if it is not set up.")
+@click.option("--update", is_flag=True, help="Fetch output limits and capabilities from models.dev instead.")
+@click.option("--from", "source", metavar="URL|FILE", help="With --update: a copy of that database.")
 @json_option
-def models(words: tuple[str, ...], provider: str | None, as_json: bool) -> None:
+def models(
+    words: tuple[str, ...], provider: str | None, update: bool, source: str | None, as_json: bool
+) -> None:
     """List the models that you can use, with windows and prices. WORDS narrow the list."""
+    if source and not update:
+        raise click.UsageError("--from goes with --update.")
+    if update and (words or provider or as_json):
+        raise click.UsageError("--update lists nothing, so it takes only --from.")
+    if update:
+        _update(source or models_dev.ADDRESS)
+        return
     client = Client()
     workspace = None if client.url else os.getcwd()
     usable = usable_models(client, os.environ, workspace=workspace, provider=provider)
@@ -39,6 +51,16 @@ def models(words: tuple[str, ...], provider: str | None, as_json: bool) -> None:
     else:
         click.echo("\n".join(table(found, usable.default)))
         click.echo("Prices are for a million tokens. * marks the default model.", err=True)
+
+
+def _update(source: str) -> None:
+    from hotbed.ui.models_update import fetch
+
+    require_local(client := Client(autostart=False))
+    count = models_dev.save(client.home, fetch(source))
+    click.echo(f"Saved the limits and capabilities of {counted(count, 'model')}.")
+    if client.is_up():
+        client.call("POST", "/v1/reload")
 
 
 @click.command()

@@ -244,7 +244,7 @@ OTHER_MODEL_KEYS = ("OPENAI_ADMIN_KEY", CUSTOM_HEADERS)  # kept from tools too
 
 UNKNOWN_WINDOW = 128_000  # a server with less says so, and the turn compacts
 LONGEST_REPLY = 64_000
-# Claude needs a limit in every request, and the catalogue has none. These hold until its server gives one.
+# Claude needs a limit in every request, and genai-prices has none. These hold until one is known.
 _CLAUDE_REPLIES = (
     (r"claude-3-[^7]", 4_096),
     (r"claude-((opus|sonnet)-4[-.][6-9]|[a-z]+-[5-9])", LONGEST_REPLY),

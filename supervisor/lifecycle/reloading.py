@@ -65,6 +65,7 @@ class Reloader:
             raise HotbedError("bad_setting", f"Nothing was reloaded. {error}") from None
         live = {name: getattr(wanted, name) for name in _LIVE}
         self._apply(structs.replace(self._daemon.settings, **live))
+        self._daemon.profiles.models.look_up_again()  # `hotbed models --update` may have saved new figures
         started = structs.asdict(self._at_start)
         needs_restart = [
             name for name in started if name not in live and getattr(wanted, name) != started[name]

@@ -12,7 +12,8 @@ from hotbed.settings.addresses import is_private
 from hotbed.settings.prices import Rates
 from hotbed.settings.profile import Endpoint
 from hotbed.settings.vendors import VENDORS, input_window
-from supervisor.model_servers.facts import NO_FACTS, ModelFacts
+from supervisor.model_servers.capabilities import Capabilities
+from supervisor.model_servers.facts import ModelFacts
 
 FORMAT = 1
 _SOURCE = "the catalogue's"
@@ -69,18 +70,26 @@ class Export(Struct):
 class Catalogue:
     """Holds the whole export, so it is kept only for a batch of look-ups."""
 
-    def __init__(self, export: Export) -> None:
+    def __init__(self, export: Export, capabilities: Capabilities) -> None:
+        self._capabilities = capabilities
         self._sellers = {seller.id: seller for seller in export.sellers}
         self._entries: dict[str, list[Entry]] = {}
 
     def facts(self, server: Endpoint, model: str) -> ModelFacts:
         """Prices are its seller's alone. A window can also go by the model's maker."""
-        name = model.lower()
-        sold = self.find(self._seller_of(server), name)
-        window = (sold and sold.window) or self._makers_window(name.rpartition("/")[2])
+        name, seller_id = model.lower(), self._seller_of(server)
+        sold, described = (
+            self.find(seller_id, name),
+            self._capabilities.facts(seller_id, server.base_url, name),
+        )
+        window = sold.window if sold else 0
+        if not (window or described.window):
+            window = self._makers_window(name.rpartition("/")[2])
         if not (sold or window):
-            return NO_FACTS
-        return ModelFacts(input_window(name, window), _SOURCE, rates=sold.rates if sold else ())
+            return described
+        return ModelFacts(input_window(name, window), _SOURCE, rates=sold.rates if sold else ()).over(
+            described
+        )
 
     def names(self, endpoint: Endpoint) -> list[str]:
         """The models that its seller still offers."""

@@ -10,6 +10,8 @@ import msgspec
 import structlog
 
 from cache.durable import make_folders, replacing
+from hotbed.settings.home import Home
+from supervisor.model_servers.capabilities import Capabilities
 from supervisor.model_servers.catalogue import FORMAT, Catalogue, Export
 from supervisor.processes.children import Children
 from supervisor.processes.question import ask_program
@@ -20,8 +22,9 @@ DELAY_S = 1  # clear of the turn's first token
 
 
 class CatalogueFile:
-    def __init__(self, path: str, children: Children, on_change: Callable[[], None]) -> None:
+    def __init__(self, home: Home, path: str, children: Children, on_change: Callable[[], None]) -> None:
         self._path, self._children, self._on_change = Path(path), children, on_change
+        self._home = home
         self._unsaved: Export | None = None  # if the disk would not take it
         self._exporting: asyncio.Task[None] | None = None
         self._failed = False
@@ -33,7 +36,7 @@ class CatalogueFile:
         self.was_read = export is not None
         if export is None or export.stamp != package_stamp():
             asyncio.get_running_loop().call_later(DELAY_S, self._export_if_stale)
-        return Catalogue(export or Export("", []))
+        return Catalogue(export or Export("", []), Capabilities(self._home))
 
     async def whole(self) -> Catalogue:
         """Waits only if there has never been an export."""

@@ -32,8 +32,8 @@ class ModelSources:
         """`on_change` is called when something has been learned in the background."""
         folder, self._on_change = os.path.join(home.state, "models"), on_change
         path = os.path.expanduser(catalogue_file) or os.path.join(folder, "catalogue.json")
-        self.catalogue = CatalogueFile(path, children, self._forget)
-        self.hosted = HostedListings(os.path.join(folder, "listings"), self._forget)
+        self.catalogue = CatalogueFile(home, path, children, self.forget)
+        self.hosted = HostedListings(os.path.join(folder, "listings"), self.forget)
         self.tokens = CloudTokens(os.path.join(home.state, "cloud-tokens"), children)
         self._found = LruCache[tuple[str, str], _Found](_REMEMBERED)
 
@@ -58,7 +58,8 @@ class ModelSources:
             facts = self.hosted.current(endpoint).get(endpoint.model, NO_FACTS).over(facts)
         return _Found(facts, is_complete or wait, time.monotonic())
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
+        """What was looked up, since a source has changed."""
         self._found = LruCache(_REMEMBERED)
         self._on_change()
 

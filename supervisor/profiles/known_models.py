@@ -45,6 +45,9 @@ class KnownModels:
         """For one that is provisional. Afterwards, `as_served` has the window that Ollama chose."""
         return self._servers.learn_default(resolved.models.wanted["model"].endpoint)
 
+    def look_up_again(self) -> None:
+        self._sources.forget()
+
     def ask_servers_again(self, resolved: Resolved) -> None:
         self._servers.expire(resolved.models.askable)
         self._sources.tokens.expire(resolved.models.tokens)

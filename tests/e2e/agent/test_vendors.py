@@ -230,3 +230,39 @@ def test_a_turn_waits_for_the_catalogue_and_a_distant_list_only_before_it_would_
     assert len(list((daemon.home / "models").rglob("*.json"))) == 2
     assert turn(daemon, "openai/claude-opus-4-6", {})["context"]["window"] == 1_000_000
     assert [request.path for request in server.received if request.method == "GET"] == [listing]
+
+
+def test_an_update_brings_output_limits_and_capabilities_and_a_bad_one_changes_nothing(
+    shared, server, tmp_path
+):
+    described = {
+        "limit": {"context": 90_000, "output": 5000},
+        "modalities": {"input": ["text"]},
+        "reasoning": False,
+    }
+    models = {"claude-new": described, "odd": {"limit": "none"}}
+    server.documents["/api.json"] = {"anthropic": {"name": "Anthropic", "models": models}}
+    env = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": server.url, "HB_MODEL": "anthropic/claude-new"}
+
+    def window_and_limit():
+        return turn(shared, "anthropic/claude-new", env)["context"]["window"], server.prompts[-1].json[
+            "max_tokens"
+        ]
+
+    assert window_and_limit() == (128_000, 32_000)
+    updated = shared.cli("models", "--update", "--from", f"{server.url}/api.json")
+    assert updated.stdout == "Saved the limits and capabilities of 1 model.\n"
+    assert window_and_limit() == (90_000, 5000)
+
+    (page := tmp_path / "page.html").write_text("<html>Log in to use this network</html>")
+    for source, cause in (
+        (page, "not the database"),
+        (f"{server.url}/none", "404"),
+        (tmp_path / "none", "No such"),
+    ):
+        refused = shared.cli("models", "--update", "--from", str(source), check=False)
+        assert refused.returncode and cause in refused.stderr
+    [listed] = (
+        each for each in shared.call("POST", "/v1/models", {"env": env})["models"] if "new" in each["model"]
+    )
+    assert (listed["max_output_tokens"], listed["images"], listed["reasoning"]) == (5000, False, False)

@@ -9,11 +9,14 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 from hotbed.protocol.records import Usage
+from hotbed.settings import models_dev
 from hotbed.settings.declared import TurnSettings
+from hotbed.settings.home import Home
 from hotbed.settings.prices import cost_usd
 from hotbed.settings.providers import endpoint_for
 from hotbed.settings.short_names import matching
 from hotbed.settings.vendors import UNKNOWN_WINDOW, VENDORS
+from supervisor.model_servers.capabilities import Capabilities
 from supervisor.model_servers.catalogue import Catalogue, Export
 from supervisor.model_servers.catalogue_export import export
 
@@ -21,8 +24,18 @@ SELLERS = {vendor.catalogue_id for vendor in VENDORS.values()}
 
 
 @pytest.fixture(scope="module")
-def catalogue():
-    return Catalogue(msgspec.json.decode(msgspec.json.encode(export("")), type=Export))
+def exported():
+    return msgspec.json.decode(msgspec.json.encode(export("")), type=Export)
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home(str(tmp_path), str(tmp_path))
+
+
+@pytest.fixture
+def catalogue(exported, home):
+    return Catalogue(exported, Capabilities(home))
 
 
 def facts(catalogue, label, **env):
@@ -104,3 +117,27 @@ NAMES = """
 )
 def test_a_short_name_means_the_newest_of_one_family(short, meant):
     assert matching(short, NAMES, default="claude-opus-4-1") == meant
+
+
+def test_models_dev_fills_the_gaps_for_the_provider_that_it_describes(exported, home):
+    def provider(name, output, **fields):
+        return {
+            "models": {name: {"limit": {"context": 50_000, "output": output}, "tool_call": True}},
+            **fields,
+        }
+
+    database = {
+        "google-vertex": provider("claude-sonnet-4-6@default", 1),
+        "xai": provider("Grok-Next", 2),
+        "other": provider("grok-next", 3, api="https://other.example/v1"),
+    }
+    models_dev.save(home, msgspec.json.encode(database))
+    catalogue = Catalogue(exported, Capabilities(home))
+    priced = facts(catalogue, "vertex/claude-sonnet-4-6")
+    assert (priced.max_output_tokens, priced.tools) == (1, True) and priced.rates and priced.window > 50_000
+    assert facts(catalogue, "xai/grok-next").window == 50_000
+    assert facts(catalogue, "xai/grok-next").max_output_tokens == 2
+    assert (
+        facts(catalogue, "openai/grok-next", OPENAI_BASE_URL="https://other.example").max_output_tokens == 3
+    )
+    assert facts(catalogue, "groq/grok-next").max_output_tokens == 0
