@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from harness_host.model import failures
 from harness_host.model.completion import SilentListener
+from harness_host.model.compression import RequestCompression
 from harness_host.model.continuation import FEATURE as CONTINUATION
 from harness_host.model.continuation import IGNORED_WARNING, Continuation, Remedy, seems_ignored
 from harness_host.model.early_upload import FEATURE as EARLY_UPLOAD
@@ -73,13 +74,14 @@ class HttpModelClient:
         self._continuation = Continuation(
             self._wire, self._refusals, wanted=wanted, switched_on=model.settings.continuation
         )
-        if self._continuation.over_websocket:  # which has a compression of its own
-            self._endpoint = replace(model.endpoint, compress="")
+        # A WebSocket has a compression of its own.
+        encoding = "" if self._continuation.over_websocket else model.endpoint.compress
+        self._compression = RequestCompression(encoding, self._refusals)
         self._body = RequestBody(self._wire, system, tools)
         self._connection = KeptConnection(model.dial or self._dial)
         spare = KeptConnection(model.dial or self._dial)
         self._early_upload = EarlyUpload(
-            self._next_prefix, self._connection, spare, self._endpoint.compress, self._refusals
+            self._next_prefix, self._connection, spare, self._compression, self._refusals
         )
         self._uploads_early, self._uploads_next = model.settings.early_upload, False
         self._expected_until = 0.0  # when the latest hint of a prompt lapses
@@ -140,7 +142,7 @@ class HttpModelClient:
         response = PrefillResponse(self._wire, SilentListener())
         connection = await self._connection.open()
         if isinstance(connection, HttpConnection):
-            connection.send(framed(self._head, [body], len(body), self._endpoint.compress), lambda: None)
+            connection.send(framed(self._head, [body], len(body), self._compression.encoding), lambda: None)
             connection.deliver_to(response)
             await response.read_from(connection, self._idle_timeout_s)
         else:
@@ -179,7 +181,9 @@ class HttpModelClient:
             except BaseException:
                 self.close()  # which tells the server to stop generating
                 raise
-            if remedy := self._continuation.remedy_for(response, continued):
+            if self._compression.stop_if_blamed(response, body.size):
+                self._early_upload.abandon()
+            elif remedy := self._continuation.remedy_for(response, continued):
                 self._apply(remedy)
             elif not self._leave_out_what_was_refused(response, listener):
                 reply = response.reply(key, body.binding)
@@ -288,7 +292,7 @@ class HttpModelClient:
         return Prefix(self._head, self._body.prefix) if self._head else None
 
     async def _post_whole(self, head: bytes, body: EncodedBody, listener: ReplyListener) -> Response:
-        request = framed(head, body.pieces, body.size, self._endpoint.compress)
+        request = framed(head, body.pieces, body.size, self._compression.encoding)
         if kept := await self._connection.kept():
             response = await self._exchange(kept, request, listener)
             died_unnoticed = response.hung_up and not kept.answered and self._connection.holds(kept)

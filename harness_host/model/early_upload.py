@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Literal, NamedTuple
 
+from harness_host.model.compression import RequestCompression
 from harness_host.model.http.chunked import ChunkedRequest
 from harness_host.model.http.connection import HttpConnection
 from harness_host.model.http.keep_alive import KeptConnection
@@ -57,11 +58,11 @@ class EarlyUpload:
         prefix: Callable[[], Prefix | None],
         connection: KeptConnection,
         spare: KeptConnection,
-        encoding: str,
+        compression: RequestCompression,
         refusals: ServerRefusals,
     ) -> None:
         self._outcome: Outcome = ""  # for the coming request
-        self._prefix, self._encoding, self._refusals = prefix, encoding, refusals
+        self._prefix, self._compression, self._refusals = prefix, compression, refusals
         self._connection, self._spare = connection, spare
         self._held: _Held | None = None
         self._starting: asyncio.Task[None] | None = None
@@ -164,7 +165,7 @@ class EarlyUpload:
         prefix = self._worth_sending()  # it may have grown meanwhile
         self._attempts += 1
         if prefix and isinstance(connection, HttpConnection):
-            request = ChunkedRequest(prefix.head, prefix.pieces, self._encoding)
+            request = ChunkedRequest(prefix.head, prefix.pieces, self._compression.encoding)
             opening = request.opening()
             relayed_at = monotonic() + sum(map(len, opening)) / _RELAY_BYTES_PER_S
             self._held = _Held(request, connection, keeper, monotonic(), relayed_at)

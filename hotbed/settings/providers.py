@@ -202,7 +202,7 @@ def endpoint_for(
         key=key,
         key_name="" if token_file else key_name,
         headers=tuple(headers.items()),
-        compress=provider.compress,
+        compress=provider.encoding_at(host),
         proxy=network.proxy,
         ca_file=network.ca_file,
         ca_dir=network.ca_dir,

@@ -44,7 +44,7 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
     api_key_env: str = ""
     api_key: str = ""
     headers: dict[str, str] = {}
-    compress: Literal["", "gzip", "zstd"] = ""
+    compress: Literal["", "gzip", "zstd"] | None = None  # unset: gzip, but only at Anthropic's own address
     context_window: _Tokens = 0
     max_output_tokens: _Tokens = 0
     prices: Prices | None = None
@@ -53,6 +53,11 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
     eager_tool_input: bool | None = None  # likewise
     cache_ttl: CacheTtl = ""
     extra_body: dict[str, Any] = {}
+
+    def encoding_at(self, host: str) -> Literal["", "gzip", "zstd"]:
+        if self.compress is None:
+            return "gzip" if self.api == "anthropic" and is_own_host(self.api, host) else ""
+        return self.compress
 
     def cache_ttl_for(self, wanted: str) -> CacheTtl:
         """Its own, unless its API offers the one that is wanted. Five minutes need no asking."""

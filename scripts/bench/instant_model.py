@@ -9,6 +9,7 @@ import multiprocessing
 import socket
 import threading
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -180,12 +181,13 @@ class _Server:
     def _answer_in_thread(
         self, client: socket.socket, head: bytes, body: memoryview, received_ns: int
     ) -> None:
+        text = zlib.decompress(body, wbits=31) if b"content-encoding: gzip" in head.lower() else body
         try:
-            whole = self._threads.resolve(sent := orjson.loads(body), head.decode())
+            whole = self._threads.resolve(sent := orjson.loads(text), head.decode())
         except Refusal as refusal:
             client.sendall(_error(refusal.status, messages.error(refusal.status, refusal.fields)))
             return
-        size = len(body) + self._thread_bytes.pop(sent.get("thread", {}).get("previous_message_id"), 0)
+        size = len(text) + self._thread_bytes.pop(sent.get("thread", {}).get("previous_message_id"), 0)
         # pi takes another name for a fallback model, whose replies are not kept.
         answer = replace(self._numbered(self._next().reply), model=whole["model"], request_bytes=size)
         self._threads.keep(whole, answer)

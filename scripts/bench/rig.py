@@ -50,7 +50,8 @@ class Rig:
         config = Path(daemon.home.config_file)
         config.parent.mkdir(mode=0o700, exist_ok=True)
         continuation = "" if api == "openai" else "continuation = true"
-        config.write_text(f'[providers.scripted]\napi = "{api}"\n{continuation}\n')
+        compress = 'compress = "gzip"' if api == "anthropic" else ""
+        config.write_text(f'[providers.scripted]\napi = "{api}"\n{continuation}\n{compress}\n')
         return daemon
 
     def hotbed_of(self, build: Build, settings: Mapping[str, str]) -> Daemon:

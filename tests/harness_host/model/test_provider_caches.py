@@ -84,6 +84,10 @@ def test_only_a_vendors_own_address_is_assumed_to_take_its_newer_fields():
     assert not endpoint_of("anthropic/m", **gateway).continuation
     assert endpoint_of("anthropic/m", "[providers.anthropic]\ncontinuation = true", **gateway).continuation
     assert not endpoint_of("anthropic/m", "[providers.anthropic]\ncontinuation = false").continuation
+    assert endpoint_of("anthropic/m").compress == "gzip"
+    assert not endpoint_of("anthropic/m", **gateway).compress
+    assert not endpoint_of("openai-responses/m").compress
+    assert not endpoint_of("anthropic/m", "[providers.anthropic]\ncompress = ''").compress
 
 
 @pytest.mark.parametrize(

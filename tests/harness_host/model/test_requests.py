@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import os
@@ -8,10 +9,12 @@ import openai.types.responses.response_create_params
 import pydantic
 import pytest
 
+from harness_host.model.client import HttpModel
 from harness_host.model.http.framing import THRESHOLD_BYTES, framed
 from hotbed.protocol.records import Call, Exchange, Image, Text, Thinking, ToolResult
 from hotbed.scripted import Reply
-from tests.harness_host.model.rig import answered, ask, client_for, on_uvloop, said, user
+from hotbed.settings.declared import TurnSettings
+from tests.harness_host.model.rig import answered, ask, client_for, endpoint_at, on_uvloop, said, user
 from tests.support.pictures import in_base64, picture
 
 PICTURE = Image("image/png", in_base64(picture(100, 100, noise=True)))
@@ -212,11 +215,41 @@ async def test_thinking_levels(model, api, label, level, expected):
 
 @pytest.mark.parametrize("encoding", ["", "gzip", "zstd"])
 @on_uvloop
-async def test_compression_is_opt_in_and_starts_at_a_threshold(model, encoding):
+async def test_compression_starts_at_a_threshold(model, encoding):
     assert "content-encoding" not in (await sent(model, compress=encoding)).headers
     request = await sent(model, compress=encoding, steps=[user("x" * THRESHOLD_BYTES)])
     assert request.headers.get("content-encoding", "") == encoding
     assert request.prompt == "x" * THRESHOLD_BYTES
+
+
+@pytest.mark.parametrize(
+    ("refusal", "is_about_compression"),
+    [
+        (Reply(status=415), True),
+        (Reply(status=403, error="Blocked by policy."), True),
+        (Reply(status=400, error="The request body is not valid JSON."), True),
+        (Reply(status=400, error="No such tool."), False),
+    ],
+)
+@on_uvloop
+async def test_a_refused_compression_is_left_out_and_remembered_if_that_helps(
+    model, tmp_path, refusal, is_about_compression
+):
+    async def encodings_sent():
+        endpoint, before = endpoint_at(model.url, "anthropic", compress="gzip"), len(model.requests)
+        with contextlib.closing(
+            HttpModel(endpoint, TurnSettings(), refusals_folder=str(tmp_path)).client("", ())
+        ) as client:
+            client.extend([user("x" * THRESHOLD_BYTES)])
+            await ask(client)
+        return [request.headers.get("content-encoding") for request in model.requests[before:]]
+
+    tries = ["gzip", None] if is_about_compression else ["gzip"]
+    model.say(*[refusal] * len(tries))
+    assert await encodings_sent() == tries
+    model.say(refusal)
+    assert await encodings_sent() == tries
+    assert await encodings_sent() == tries[-1:]
 
 
 def test_a_body_that_would_not_shrink_is_sent_as_it_is():
