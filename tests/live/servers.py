@@ -27,6 +27,8 @@ PACKAGES = {
     "nginx": "nginx=1.31.1",
     "zed": "zed=0.226.4",
 }
+# To run in place of conda-forge's, which is built without AVX.
+OWN_LLAMA_SERVER = os.environ.get("LLAMA_SERVER")
 SOURCE = "https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main"
 FILES = (
     "config.json",
@@ -109,7 +111,7 @@ def ollama(folder, **settings):
 def llama_server(folder, *arguments):
     port, log = free_port(), folder / "llama-server.log"
     command = [
-        program("llama-server"),
+        OWN_LLAMA_SERVER or program("llama-server"),
         "--model",
         FOLDER / "one-layer.gguf",
         "--host",

@@ -42,18 +42,9 @@ def on_llama_server(rig: Rig) -> Iterator[Line]:
     weights = rig.folder() / "quantised.gguf"
     quantise = servers.program("llama-server").with_name("llama-quantize")
     subprocess.run([quantise, _weights(), weights, "Q8_0"], check=True, capture_output=True)
-    # conda-forge's build is slow with 16-bit floats, in the weights and in the cache. Flash attention stays at its
-    # default, which is pi's best, although it is slow for a batch of under 64 tokens, such as a prompt alone.
-    options = [
-        "--model",
-        str(weights),
-        "--ctx-size",
-        _WINDOW,
-        "--cache-type-k",
-        "f32",
-        "--cache-type-v",
-        "f32",
-    ]
+    options = ["--model", str(weights), "--ctx-size", _WINDOW]
+    if not servers.OWN_LLAMA_SERVER:  # without AVX, 16-bit floats are slow
+        options += ["--cache-type-k", "f32", "--cache-type-v", "f32"]
     options += ["--temp", "50", "--top-p", "1", "--min-p", "0", "--seed", "1"]  # or it repeats one token
     options += [word for stop in _STOPS for word in ("--reverse-prompt", stop)]
     yield from _first_turn(rig, "llama-server", lambda folder: servers.llama_server(folder, *options), hotbed)
