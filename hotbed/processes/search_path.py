@@ -5,17 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 
 
-def safe_path(env: Mapping[str, str], *workspaces: str | Path) -> str:
+def safe_path(env: Mapping[str, str], *workspaces: str | Path, callers_folder: str = "") -> str:
     """Without the entries, such as `.venv/bin`, where an agent or a repository could supply a program.
 
     Those lie in one of the `workspaces`, in the current folder, or in the folder or virtualenv of the shell
-    that `env` comes from, which for a daemon is the one that started it.
+    that `env` comes from, which for a daemon is the one that started it. `callers_folder` counts as a shell's.
     """
-    places = _current_folder(), env.get("PWD", ""), env.get("VIRTUAL_ENV", "")
-    shells = map(_top, filter(os.path.isabs, places))
+    places = _current_folder(), callers_folder, env.get("PWD", ""), env.get("VIRTUAL_ENV", "")
     home = _real(env.get("HOME") or os.path.expanduser("~"))
+    shells = (_top(place, home) for place in places if os.path.isabs(place))
     # A shell that merely stands in the home folder, or above it, is in no workspace.
-    unsafe = {*map(_top, workspaces), *(top for top in shells if not home.is_relative_to(top))}
+    unsafe = {top for top in shells if not home.is_relative_to(top)}
+    unsafe |= {_top(workspace, home) for workspace in workspaces}
     entries = filter(os.path.isabs, (*os.get_exec_path(env), *os.defpath.split(os.pathsep)))
     # By each parent too, since a link in a workspace may lead out of it.
     safe = (e for e in entries if not any(_is_in(_real(p), unsafe) for p in (Path(e), *Path(e).parents)))
@@ -29,10 +30,11 @@ def _current_folder() -> str:
         return ""
 
 
-def _top(folder: str | Path) -> Path:
-    """Of its repository, if it is in one."""
+def _top(folder: str | Path, home: Path) -> Path:
+    """Of its repository, if it is in one. A repository of dotfiles, which holds `home`, does not count."""
     real = _real(folder)
-    return next((each for each in (real, *real.parents) if os.path.lexists(each / ".git")), real)
+    above = (each for each in (real, *real.parents) if not home.is_relative_to(each))
+    return next((each for each in above if os.path.lexists(each / ".git")), real)
 
 
 def _is_in(path: Path, folders: set[Path]) -> bool:

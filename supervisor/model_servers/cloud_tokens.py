@@ -41,8 +41,9 @@ class TokenRequest(Struct, frozen=True):
     env: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, cloud: Cloud, env: Mapping[str, str]) -> "TokenRequest":
-        env = {**env, "PATH": safe_path(env)}  # the libraries run `gcloud` and credential processes
+    def of(cls, cloud: Cloud, env: Mapping[str, str], workspace: str) -> "TokenRequest":
+        # The libraries run `gcloud` and credential processes.
+        env = {**env, "PATH": safe_path(env, callers_folder=workspace)}
         read = (item for item in env.items() if item[0] in _VARIABLES or item[0].startswith(_PREFIXES[cloud]))
         return cls(cloud, tuple(sorted(read)))
 

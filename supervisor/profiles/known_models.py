@@ -71,6 +71,8 @@ class KnownModels:
         served = self.served(structs.replace(models, wanted=wanted))
         return {each.endpoint.label: each.window.tokens for each in served.values()}
 
-    def providers(self, config: Config, env: Mapping[str, str], settings: TurnSettings) -> CallersProviders:
+    def providers(
+        self, workspace: str, config: Config, env: Mapping[str, str], settings: TurnSettings
+    ) -> CallersProviders:
         chosen = (settings.model, env.get("HB_MODEL"), config.values.get("model"))
-        return CallersProviders(config, env, self._sources, chosen)
+        return CallersProviders(workspace, config, env, self._sources, chosen)

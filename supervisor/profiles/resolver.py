@@ -144,7 +144,7 @@ class Profiles:
             return SubAgent(chosen.definition, None, warnings)
         env = self._environments.for_caller(resolved.env or {}, files.config).variables
         settings = structs.replace(profile.settings, model=values["model"], fast_model="", fallback_model="")
-        known = self.models.providers(files.config, env, settings)
+        known = self.models.providers(workspace, files.config, env, settings)
         _, models = await built_in_profile(settings, known, wait_for_facts=True)
         await self.models.prepare(models, new_session=False)
         served = self.models.served(models)["model"]
@@ -216,7 +216,7 @@ class Profiles:
             shared = structs.replace(settings, composio_cache=cached)
             mcp = self.workspaces.sources(workspace, files, caller, env.variables, shared)
             profile, models = await built_in_profile(
-                settings, self.models.providers(config, env.variables, settings)
+                settings, self.models.providers(workspace, config, env.variables, settings)
             )
             warnings += mcp.warnings() + _cache_ttl_not_offered(profile)
         else:

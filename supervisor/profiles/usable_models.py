@@ -47,10 +47,16 @@ class _Offer(Struct):
 
 class CallersProviders:
     def __init__(
-        self, config: Config, env: Mapping[str, str], sources: ModelSources, chosen: Iterable[object] = ()
+        self,
+        workspace: str,
+        config: Config,
+        env: Mapping[str, str],
+        sources: ModelSources,
+        chosen: Iterable[object] = (),
     ) -> None:
         """`chosen` has the models that settings name. Their providers come first."""
         self.config, self.env, self.sources = config, env, sources
+        self._workspace = workspace
         self._known = {**providers.BUILT_IN, **config.providers}
         self._chosen = [str(label).partition("/")[0] for label in chosen]
         self._offers: dict[str, _Offer] = {}
@@ -61,7 +67,8 @@ class CallersProviders:
         tables, env = self.config.providers, self.env
         if (cloud := providers.cloud_of(providers.provider_of(label, tables), env)) is None:
             return providers.endpoint_for(label, env, tables, settings), None
-        token_file, found = await self.sources.tokens.require(request := TokenRequest.of(cloud, env))
+        request = TokenRequest.of(cloud, env, self._workspace)
+        token_file, found = await self.sources.tokens.require(request)
         return providers.endpoint_for(label, {**env, **found}, tables, settings, token_file), request
 
     async def default_model(self) -> str:
@@ -271,7 +278,10 @@ def _default_name(provider: str) -> str:
 
 
 def _can_be_an_agent(name: str, facts: ModelFacts) -> bool:
-    return facts.tools if facts.tools is not None else not re.search(_NOT_FOR_CHAT, name.lower())
+    """llama-server names a model by its file's path, whose folders say nothing about it."""
+    if facts.tools is not None:
+        return facts.tools
+    return not re.search(_NOT_FOR_CHAT, name.rpartition("/")[2].lower())
 
 
 def _some(names: list[str]) -> str:

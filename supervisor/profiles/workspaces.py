@@ -50,7 +50,7 @@ class Workspaces:
     async def usable_models(self, workspace: str, caller: ListModels) -> UsableModels:
         files = self.files(workspace)
         settings, env = self._settings_of(caller, files)
-        known = self._models.providers(files.config, env, settings)
+        known = self._models.providers(workspace, files.config, env, settings)
         return await known.listing(settings.model, caller.provider, caller.detect, caller.check)
 
     def settings_in(
@@ -70,7 +70,7 @@ class Workspaces:
         settings, env = self._settings_of(caller, files, chosen)
         if settings.harness != harnesses.BUILT_IN:
             return Profile(settings)
-        known = self._models.providers(files.config, env, settings)
+        known = self._models.providers(workspace, files.config, env, settings)
         profile, models = await built_in_profile(settings, known)
         served = self._models.served(models)
         return structs.replace(profile, **{role: each.endpoint for role, each in served.items()})
@@ -80,7 +80,7 @@ class Workspaces:
         files = self.files(workspace)
         providers.check_models(TurnSettings(model=name), files.config.providers)
         settings, variables = self._settings_of(Caller(env=env), files)
-        return await self._models.providers(files.config, variables, settings).full_name(name)
+        return await self._models.providers(workspace, files.config, variables, settings).full_name(name)
 
     def agents_in(self, workspace: str, ceiling: Ceiling | None) -> AgentLookup:
         return AgentLookup(workspace, self._home, self.files(workspace), ceiling)

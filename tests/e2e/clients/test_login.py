@@ -65,6 +65,15 @@ def test_a_login_with_googles_shared_variable_holds_in_other_shells(shared):
     assert shared.cli("logout", "gemini").returncode == 0
 
 
+def test_a_model_that_is_named_by_its_path_is_not_judged_by_its_folders(shared):
+    names = ("/srv/audio/qwen3.gguf", "/srv/nomic-embed-text.gguf")
+    with vendor_server() as server:
+        server.documents["/v1/models"] = {"data": [{"id": name} for name in names]}
+        asked = {"provider": "llama-server", "env": {"LLAMA_BASE_URL": server.url}}
+        listed = shared.call("POST", "/v1/models", asked)["models"]
+    assert [each["model"] for each in listed] == [f"llama-server/{names[0]}"]
+
+
 def test_at_a_terminal_a_running_local_server_is_offered_first(shared):
     with vendor_server() as server:
         server.documents["/v1/models"] = {"data": [{"id": name, "max_model_len": 40_000} for name in "ab"]}
