@@ -27,7 +27,7 @@ def resolution(request_id: str, refusal: str | None, message: str | None = None)
     return PermissionResolved(request_id, allowed=refusal is None, reason=refusal, message=message)
 
 
-OnTaken = Callable[[], Awaitable[None]]  # runs once an answer is accepted, and before the turn learns of it
+OnAccepted = Callable[[], Awaitable[None]]  # runs before the turn learns of the answer
 
 
 @dataclass(slots=True)
@@ -112,8 +112,10 @@ class Approvals:
             self._restart_timer()
         return answer
 
-    async def answer(self, request_id: str, decision: Decision, on_taken: OnTaken | None = None) -> None:
-        """Raises HotbedError, and the request then still waits if it did before."""
+    async def answer(
+        self, request_id: str, decision: Decision, on_accepted: OnAccepted | None = None
+    ) -> None:
+        """Raises HotbedError, and the request then still waits. If `on_accepted` raises, the answer stands."""
         waiting = self.pending.get(request_id)
         if waiting is None or waiting.is_being_answered:
             raise no_such_request(request_id)
@@ -127,12 +129,16 @@ class Approvals:
         try:
             if waiting.is_stored:
                 await self._writer.store(answer)
-            if on_taken:
-                await on_taken()
-        finally:
+        except BaseException:
             waiting.is_being_answered = False
-        if not self._settle(answer):
+            raise
+        if request_id not in self.pending:  # the turn ended meanwhile
             raise no_such_request(request_id)
+        try:
+            if on_accepted:
+                await on_accepted()
+        finally:  # a restart would use the stored answer anyway
+            self._settle(answer)
 
     def all_answered(self) -> asyncio.Future[list[Answer]]:
         return asyncio.gather(*(waiting.answer for waiting in self.pending.values()))

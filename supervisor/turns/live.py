@@ -13,7 +13,7 @@ from supervisor.sessions.session import LiveSession
 from supervisor.store.database import Database
 from supervisor.store.rows import SessionRow, StoredState, TurnRow
 from supervisor.trimmer import Trimmer
-from supervisor.turns.approvals import OnTaken, no_such_request
+from supervisor.turns.approvals import OnAccepted, no_such_request
 from supervisor.turns.earlier_caller import InheritedCaller
 from supervisor.turns.queue import Queue
 from supervisor.turns.state import TurnState
@@ -93,12 +93,12 @@ class LiveTurns:
         raise no_such_request(request_id)
 
     async def answer(
-        self, session: LiveSession, request_id: str, decision: Decision, on_taken: OnTaken | None = None
+        self, session: LiveSession, request_id: str, decision: Decision, on_accepted: OnAccepted | None = None
     ) -> None:
         """Raises HotbedError."""
         turn = self.asking(session, request_id)
         await turn.suspension.require_profile(Caller(env=decision.env, mcp_servers=decision.mcp_servers))
-        await asyncio.shield(turn.approvals.answer(request_id, decision, on_taken))
+        await asyncio.shield(turn.approvals.answer(request_id, decision, on_accepted))
 
     async def cancel(self, turn: LiveTurn) -> bool:
         """False if there was nothing to end. Raises HotbedError for as long as a restart would run the turn.

@@ -1,7 +1,9 @@
 """Approvals and questions that wait for a person."""
 
+import contextlib
 import resource
 import signal
+import sqlite3
 import sys
 
 import psutil
@@ -195,3 +197,16 @@ def test_calls_that_wait_together_go_on_once_all_are_answered_and_a_denial_stand
     denied, allowed = daemon.model.requests[1].tool_results
     assert "said no" in denied
     assert "root:" in allowed
+
+
+def test_an_answer_stands_although_its_rules_cannot_be_stored(one_slot):
+    daemon, session = one_slot, one_slot.session()
+    daemon.model.say(Reply(calls=[mark("a")]), "Done.")
+    turn = daemon.begin(session, **WAIT)
+    request = until_suspended(turn)
+    with contextlib.closing(sqlite3.connect(daemon.home / "hotbed.db")) as database:
+        database.execute("CREATE TRIGGER failing BEFORE INSERT ON rules BEGIN SELECT * FROM missing; END")
+        status, _ = answer(daemon, request, remember="session")
+        database.execute("DROP TRIGGER failing")
+    assert status >= 500
+    assert turn.finish().outcome == "success" and marks(daemon) == ["a"]
