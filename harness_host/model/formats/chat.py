@@ -18,7 +18,7 @@ class ChatCompletions(WireFormat):
     path = "/chat/completions"
     decoder = ChatDecoder
     keeps_own_ids = True
-    optional_fields = ("stream_options", "cache_control")
+    optional_fields = ("stream_options", "cache_control", "prompt_cache_key")
     sample = (
         '{"choices":[{"index":0,"delta":{"role":"assistant","content":"Yes"},"finish_reason":null}]}',
         '{"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}',

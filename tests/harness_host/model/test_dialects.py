@@ -43,16 +43,20 @@ async def test_the_cache_marker_moves_to_each_requests_last_message(model, api, 
 
 @pytest.mark.parametrize(
     ("api", "field"),
-    [("openai", "stream_options"), ("openai-responses", "prompt_cache_key"), ("anthropic", "cache_control")],
+    [
+        ("openai", "stream_options"),
+        ("openai", "prompt_cache_key"),
+        ("openai-responses", "prompt_cache_key"),
+        ("anthropic", "cache_control"),
+    ],
 )
 @on_uvloop
 async def test_a_refused_field_is_left_out_and_remembered_once_that_helped(model, tmp_path, api, field):
     refusal = Reply(status=400, error=f"{field}: Extra inputs are not permitted")
     model.say(refusal, refusal, refusal)
     for _ in range(3):
-        client = HttpModel(
-            endpoint_at(model.url, api), TurnSettings(), "s", refusals_folder=str(tmp_path)
-        ).client("", ())
+        endpoint = endpoint_at(model.url, api, dialect=Dialect(cache_key=True))
+        client = HttpModel(endpoint, TurnSettings(), "s", refusals_folder=str(tmp_path)).client("", ())
         client.extend([user("Hello")])
         await ask(client)
         client.close()
