@@ -4,7 +4,7 @@ Every one of Hotbed's processes imports this package, so the client's names load
 `__init__.pyi` declares them for type checkers.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 _MODULES = {
     "hotbed.client.blocking": ("Client", "Feed", "Session", "Turn"),
