@@ -8,7 +8,7 @@ from harness_host.model.refusals import ServerRefusals
 from harness_host.model.response import Response
 
 _FEATURE = "compression"
-_UNREAD = r"(?i)encoding|gzip|zstd|(valid|pars|decod).{0,20}json|utf-?8|invalid character"
+_UNREADABLE = r"(?i)encoding|gzip|zstd|(valid|pars|decod).{0,20}json|utf-?8|invalid character"
 
 
 class RequestCompression:
@@ -23,7 +23,7 @@ class RequestCompression:
             self._refusals.add(_FEATURE)
         self._is_on_trial = False
         if self.encoding and size >= THRESHOLD_BYTES and (failure := response.failure):
-            is_unread = response.status == 400 and re.search(_UNREAD, without_model_name(failure))
-            if is_unread or response.status in (403, 415):
+            is_unreadable = response.status == 400 and re.search(_UNREADABLE, without_model_name(failure))
+            if is_unreadable or response.status in (403, 415):
                 self.encoding, self._is_on_trial = "", True
         return self._is_on_trial

@@ -30,7 +30,8 @@ class Home:
         self.sidecar_socket = f"{inside}sidecar.sock"
         self.network_socket = f"{inside}network.sock"
         self.catalogues = f"{inside}catalogues"
-        self.models_dev = f"{inside}models/models.dev.json"
+        self.models = f"{inside}models"
+        self.models_dev = f"{self.models}/models.dev.json"
         self.refusals = f"{inside}refusals"
         self.mcp = f"{inside}mcp"
         self.mcp_file = os.path.join(config, "mcp.json")

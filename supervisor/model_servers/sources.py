@@ -30,10 +30,10 @@ class ModelSources:
         self, home: Home, catalogue_file: str, children: Children, on_change: Callable[[], None]
     ) -> None:
         """`on_change` is called when something has been learned in the background."""
-        folder, self._on_change = os.path.join(home.state, "models"), on_change
-        path = os.path.expanduser(catalogue_file) or os.path.join(folder, "catalogue.json")
+        self._on_change = on_change
+        path = os.path.expanduser(catalogue_file) or os.path.join(home.models, "catalogue.json")
         self.catalogue = CatalogueFile(home, path, children, self.forget)
-        self.hosted = HostedListings(os.path.join(folder, "listings"), self.forget)
+        self.hosted = HostedListings(os.path.join(home.models, "listings"), self.forget)
         self.tokens = CloudTokens(os.path.join(home.state, "cloud-tokens"), children)
         self._found = LruCache[tuple[str, str], _Found](_REMEMBERED)
 

@@ -156,13 +156,15 @@ class Pool:
         else:
             self._prime(session, wanted, session.stored.live_range())
 
-    def prime_successor(self, session: LiveSession, before_turn: LiveRange | None, *, urgent: bool) -> bool:
-        """Prime for the turn after the running one, if there is room. Unless `urgent`, only with a spare blank."""
+    def prime_successor(
+        self, session: LiveSession, before_turn: LiveRange | None, *, back_to_back: bool
+    ) -> bool:
+        """Prime for the next turn, if there is room. Unless `back_to_back`, only with a spare blank."""
         wanted, blanks = self._arms_to_prime(session), self._blank_pool
         if (
             not wanted
             or any(arm.profile.harness for arm in wanted)  # its agent would resume a session that is in use
-            or not (urgent or blanks.can_spare(RunnerKind.of(wanted[0].profile.settings)))
+            or not (back_to_back or blanks.can_spare(RunnerKind.of(wanted[0].profile.settings)))
             or self._count() + len(wanted) > self.limits.standby_max
             or sum(held[0].is_successor for held in self._primed.values()) >= _MAX_SUCCESSORS
         ):
@@ -170,7 +172,7 @@ class Pool:
         self._prime(session, wanted, before_turn)
         for standby in self._primed.get(session.id, ()):
             standby.is_successor = True
-        if urgent:  # the forks would otherwise compete with a later first token
+        if back_to_back:  # the forks would otherwise compete with a later first token
             blanks.restock()
         return True
 

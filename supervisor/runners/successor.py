@@ -16,7 +16,7 @@ class Successor:
 
     def __init__(self, pool: Pool, session: LiveSession, *, back_to_back: bool) -> None:
         """A turn that is `back_to_back` followed the last one at once, as the next is then likely to."""
-        self._pool, self._session, self._urgent = pool, session, back_to_back
+        self._pool, self._session, self._back_to_back = pool, session, back_to_back
         self._before_turn, self._revision = session.stored.live_range(), session.stored.revision
         self._loop = asyncio.get_running_loop()
         self._primed = self._stopped = False
@@ -25,7 +25,7 @@ class Successor:
 
     def note_first_output(self) -> None:
         if not self._primed:
-            self._advance_in(0 if self._urgent else DEFER_S)
+            self._advance_in(0 if self._back_to_back else DEFER_S)
 
     def note_record(self) -> None:
         if self._timer is None:
@@ -48,7 +48,7 @@ class Successor:
             self._pool.discard(self._session)
             self.stop()
         elif self._primed or self._pool.prime_successor(
-            self._session, self._before_turn, urgent=self._urgent
+            self._session, self._before_turn, back_to_back=self._back_to_back
         ):
             self._primed = True
             self._pool.catch_up(self._session, turn_over=False)
