@@ -28,6 +28,7 @@ _FOLDERS = {
     "COMPOSER_CACHE_DIR": "composer",
     "NUGET_PACKAGES": "nuget",
     "CCACHE_DIR": "ccache",
+    "CHROME_CONFIG_HOME": "chromium",  # headless, it fails unless it can make a temporary profile there
 }
 _PNPM_ONLY = ("npm_config_store_dir", "npm_config_cache_dir", "npm_config_devdir")  # npm warns of these
 # These two keep their settings beside their caches: each variable, its default in the home, and the file.
