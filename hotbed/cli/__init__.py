@@ -1,6 +1,7 @@
 """The `hotbed` command. Each subcommand's module is imported only when it is the one being run."""
 
 import importlib
+import itertools
 import os
 import sys
 import warnings
@@ -64,8 +65,6 @@ _USAGE_ERRORS = ("bad_setting", "bad_request")
 
 def _command_among(args: list[str]) -> str | None:
     """The first that is not the value of one of the chat's options."""
-    import itertools
-
     from hotbed.cli.chat import chat
 
     options = (each for each in chat.params if isinstance(each, click.Option) and not each.is_flag)

@@ -5,24 +5,24 @@ It has the database's own shape, with only the fields below.
 
 import contextlib
 from pathlib import Path
-from typing import Annotated, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Raw, Struct
 
 from cache.durable import make_folders, replacing
 from hotbed.errors import HotbedError
 from hotbed.settings.home import Home
+from hotbed.settings.vendors import ListedTokens
 
 ADDRESS = "https://models.dev/api.json"
 M = TypeVar("M")
-_Tokens = Annotated[int, Meta(ge=0, le=1 << 30)]
 
 
 class Limit(Struct, frozen=True, omit_defaults=True):
-    context: _Tokens = 0
-    input: _Tokens = 0  # if less than the context
-    output: _Tokens = 0
+    context: ListedTokens = 0
+    input: ListedTokens = 0  # if less than the context
+    output: ListedTokens = 0
 
 
 class Modalities(Struct, frozen=True, omit_defaults=True):

@@ -25,6 +25,8 @@ _RESERVED_FIELDS = frozenset(
     | {"stream", "type", "thread", "previous_response_id", "conversation"}
 )
 _Tokens = Annotated[int, Meta(ge=0)]
+MOST_LISTED_TOKENS = 1 << 30  # that a server or a database can claim for a model
+ListedTokens = Annotated[int, Meta(ge=0, le=MOST_LISTED_TOKENS)]
 
 
 class ModelTable(Struct, frozen=True, forbid_unknown_fields=True):

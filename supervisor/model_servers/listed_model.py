@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from hotbed.settings.prices import Prices, Rate, Rates
+from hotbed.settings.vendors import MOST_LISTED_TOKENS
 from supervisor.model_servers.facts import ModelFacts
 
 Document = dict[str, Any]
 
-_MOST_TOKENS = 1 << 30
 _WINDOW_FIELDS = (
     "meta.n_ctx",  # llama-server
     "max_model_len",  # vLLM and SGLang
@@ -66,7 +66,7 @@ def value_at(document: object, path: str) -> object:
 
 def tokens_at(document: object, path: str) -> int:
     value = value_at(document, path)
-    return value if type(value) is int and 0 < value <= _MOST_TOKENS else 0
+    return value if type(value) is int and 0 < value <= MOST_LISTED_TOKENS else 0
 
 
 def _includes(entry: Document, path: str, word: str) -> bool | None:

@@ -1,10 +1,9 @@
 """What a server says of its models in its list of them."""
 
 import re
-from typing import Annotated
 from urllib.parse import urlsplit
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from hotbed.settings.addresses import with_version, without_version
@@ -14,7 +13,6 @@ from supervisor.model_servers.client import TIMEOUT_S, NoAnswer, decoded, fetch,
 from supervisor.model_servers.facts import NO_FACTS, ModelFacts
 from supervisor.model_servers.listed_model import Document, facts_in, from_field, tokens_at, value_at
 
-Tokens = Annotated[int, Meta(ge=0, le=1 << 30)]
 _LLAMA_SERVER, _LM_STUDIO = "llamacpp", "organization_owner"  # as the owners of their models
 # Gemini and xAI refuse a key with a 400, and so does a LiteLLM that has no database of keys.
 _BAD_KEY = rb"(?i)api[ _-]key|no_db_connection"

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from hotbed.settings.addresses import without_version
 from hotbed.settings.profile import Endpoint
+from hotbed.settings.vendors import ListedTokens
 from supervisor.model_servers.client import NoAnswer, fetch
 from supervisor.model_servers.facts import ModelFacts
-from supervisor.model_servers.listing import Tokens
 
 _LOAD_TIMEOUT_S = 300  # as long as Ollama itself waits
 _DISCOVERY_TIMEOUT_S = 10
@@ -29,7 +29,7 @@ class OllamaModel(Struct, frozen=True):
 
 class _ListedModel(Struct):
     name: str
-    context_length: Tokens = 0
+    context_length: ListedTokens = 0
 
 
 class _ModelList(Struct):

@@ -228,11 +228,10 @@ class Approvals:
     def _refuse(self, request_id: str, refusal: str) -> None:
         self._settle(Answer(self._writer.row.input_id, request_id, refusal))
 
-    def _settle(self, answer: Answer) -> bool:
+    def _settle(self, answer: Answer) -> None:
         if waiting := self.pending.pop(answer.request_id, None):
             waiting.answer.set_result(answer)
             self._writer.publish(resolution(answer.request_id, answer.refusal, answer.message))
-        return waiting is not None
 
 
 def no_such_request(request_id: str) -> HotbedError:
