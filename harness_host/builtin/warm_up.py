@@ -5,11 +5,10 @@ A forked process pays a page fault for each page that it first touches. This tak
 
 import asyncio
 import contextlib
+import gc
 import socket
 from collections.abc import Sequence
 from typing import Any, get_args
-
-import uvloop
 
 from harness_host.builtin.budget import Meter
 from harness_host.builtin.factory import load_agent
@@ -20,6 +19,7 @@ from harness_host.model.loopback_stub import LoopbackStub
 from harness_host.model.types import Model
 from harness_host.supervisor_client import SupervisorClient
 from hotbed.processes.child import ChildProcess
+from hotbed.processes.threads import new_event_loop
 from hotbed.protocol.channel import Channel
 from hotbed.protocol.context import Context
 from hotbed.protocol.frames import LoadHarness, RunHarness, StartTurn, TurnConfig, WorkspacePrompt
@@ -29,7 +29,7 @@ from hotbed.settings.fingerprints import FileFingerprints
 from hotbed.settings.profile import Api, Endpoint, Profile
 
 QUIET_S = 0.02  # a new standby is often wanted at once, and that should not wait behind a warm-up
-_ROUNDS_TO_SPECIALISE = 4
+_ROUNDS_TO_SPECIALISE = 9
 _DIAL_LIMIT_S = 0.02  # a firewall may drop even these packets
 _HISTORY = (
     UserMessage("earlier", 0, (Text("Hello."),)),
@@ -47,7 +47,7 @@ class _NoProcesses:
 def warm_up_before_forking() -> None:
     """Fills the caches and specialises the bytecode once, where each child would otherwise do it again."""
     "".encode("idna")  # every look-up of a host imports this codec
-    with contextlib.suppress(Exception), contextlib.closing(uvloop.new_event_loop()) as loop:
+    with contextlib.suppress(Exception), contextlib.closing(new_event_loop()) as loop:
         for _ in range(_ROUNDS_TO_SPECIALISE):
             loop.run_until_complete(warm_up_dialling())
             for api in get_args(Api):
@@ -66,6 +66,7 @@ async def warm_up_dialling() -> None:
 async def warm_up(api: Api) -> None:
     with contextlib.closing(LoopbackStub(api)) as stub:
         await _run_turn(stub.model())
+    gc.collect(1)  # so that the real turn allocates from pages that this one has already copied
 
 
 async def _run_turn(model: Model) -> None:
@@ -81,4 +82,5 @@ async def _run_turn(model: Model) -> None:
         supervisor = SupervisorClient(nowhere)
         runtime = load_agent(load, supervisor, _NoProcesses(), Meter(supervisor), model=model)
         with contextlib.closing(runtime):
+            await runtime.conversation.client.connect()  # as a primed turn finds it
             await BuiltinTurn(start, runtime, 0).answer()

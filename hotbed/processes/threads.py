@@ -25,12 +25,19 @@ def can_start_thread() -> bool:
 
 
 def new_event_loop() -> uvloop.Loop:
-    loop = _Loop()
-    loop.set_default_executor(_RetryingExecutor(loop))
-    return loop
+    return _Loop()
 
 
 class _Loop(uvloop.Loop):
+    _has_executor = False
+
+    # uvloop's stubs and asyncio's disagree on this method, so no signature fits both.
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        if not self._has_executor:  # only now, since a runner's first token seldom needs one
+            self._has_executor = True
+            self.set_default_executor(_RetryingExecutor(self))
+        return super().run_in_executor(executor, func, *args)
+
     async def getaddrinfo(self, host: Any, port: Any, **options: int) -> Any:
         """libuv's own resolver aborts the process if its threads cannot start."""
         with contextlib.suppress(socket.gaierror):  # an address needs no look-up, and so no thread

@@ -221,6 +221,11 @@ def test_a_stopped_standby_is_ended_by_the_watchdog(daemon):
     assert daemon.turn(session).outcome == "success"
 
 
+def test_the_fork_server_has_no_second_thread_to_make_forking_unsafe(daemon):
+    warm(daemon)
+    assert psutil.Process(pool(daemon)["fork_server"]["pid"]).num_threads() == 1
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_losing_the_fork_server_fails_no_turn(daemon, number):
     daemon.model.say(reply := held())
