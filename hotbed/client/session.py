@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
@@ -383,7 +384,8 @@ def _output_fields(schema: OutputSchema | None) -> tuple[Document, Callable[[obj
 
 
 def _new_key() -> str:
-    return os.urandom(12).hex()
+    """It sorts after earlier ones, which the daemon can tell without a query."""
+    return (time.time_ns().to_bytes(8) + os.urandom(12)).hex()
 
 
 async def settings_within(session: AsyncSession, settings: Mapping[str, object]) -> dict[str, object]:

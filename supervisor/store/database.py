@@ -323,6 +323,10 @@ class Database:
     def turn_with_key(self, session_id: str, key: str) -> TurnRow | None:
         return next(self._select(TurnRow, "session_id = ? AND idempotency_key = ?", session_id, key), None)
 
+    def greatest_key(self, session_id: str) -> str:
+        query = "SELECT max(idempotency_key) FROM turns WHERE session_id = ? AND idempotency_key NOT NULL"
+        return self._reader.execute(query, (session_id,)).fetchone()[0] or ""
+
     def turns_since(self, session_id: str, input_id: str) -> list[str]:
         """That turn and the later ones, in the session's order."""
         query = (

@@ -40,6 +40,7 @@ class StoredSession:
         self.is_renamed = bool(row.title and not row.turns)  # before its first turn, or since it was opened
         self._database = database
         self._is_new = is_new
+        self._greatest_key, self._has_stored_keys = "", False
 
     @property
     def ready(self) -> bool:
@@ -107,7 +108,7 @@ class StoredSession:
     def use_index(self, row: SessionRow) -> None:
         """The database has caught up with the log."""
         self.row, self.journal.end = row, position(row.end_offset, row.end_seq)
-        self.spent = None
+        self.spent, self._has_stored_keys = None, False
         self.revision += 1
 
     def add_writer(self) -> None:
@@ -159,6 +160,17 @@ class StoredSession:
         if self.writers:
             raise HotbedError("session_busy", f"The session {self.id} has a turn under way. Cancel it first.")
 
+    def note_key(self, key: str) -> bool:
+        """Whether that idempotency key is surely new, since it sorts after every earlier one.
+
+        The client's own keys rise, which spares their turns a query.
+        """
+        if not self._has_stored_keys:
+            self._greatest_key = max(self._greatest_key, self._database.greatest_key(self.id))
+            self._has_stored_keys = True
+        earlier, self._greatest_key = self._greatest_key, max(self._greatest_key, key)
+        return key > earlier
+
     def take_warnings(self) -> list[str]:
         losses, self.journal.losses = self.journal.losses, []
         return [f"The session's log {loss}." for loss in losses]
@@ -171,7 +183,7 @@ class StoredSession:
         self.revision += 1
         turns, charges = map(locate_turn, index.turns.values()), map(save_charge, index.charges)
         await self._database.write(save_session(self.row), *turns, *charges)
-        self.spent = None
+        self.spent, self._has_stored_keys = None, False
 
     async def advance_to(self, compaction: Compaction) -> None:
         """Once that record is in the log."""

@@ -1,5 +1,7 @@
 """One turn at a time in a session, the limit over all, cancelling, and clients that leave."""
 
+import random
+
 import pytest
 
 from tests.support.daemon import afresh, eventually, held, shared_daemon
@@ -66,6 +68,18 @@ def test_a_key_finds_its_turn_while_it_waits_and_after_it_has_run(daemon):
     running.finish()
     daemon.follow(session, waiting[-1]).finish()
     assert (submit(), len(daemon.model.requests)) == (waiting, 4)
+
+
+def test_each_key_runs_once_in_whatever_order_the_keys_sort_and_across_a_restart(daemon):
+    session, chance, first = daemon.session(), random.Random(0), {}
+    keys = ["0", "Z", "a", "a\x00b", "é", "\uffff", "😀"]
+    for _ in range(2):
+        for key in chance.choices(keys, k=8) + sorted(first, reverse=True):
+            input_id = daemon.turn(session, idempotency_key=key).input_id
+            assert first.setdefault(key, input_id) == input_id
+        daemon.restart()
+        assert daemon.turn(session, idempotency_key=max(first)).input_id == first[max(first)]
+    assert len(daemon.model.requests) == len(first)
 
 
 def test_cancelling_a_queued_turn_leaves_the_running_one(daemon):
