@@ -62,6 +62,7 @@ class Reporter:
         announce, self._announce = self._announce, None
         if announce:
             announce()
+            self.supervisor.channel.flush()  # so that the supervisor is done with it before the model answers
 
     def emit(self, payload: EventPayload) -> None:
         if self._announce:
@@ -109,8 +110,7 @@ class Reporter:
         if not self._sent_ns:
             self._sent_ns = monotonic_ns()
             self.timed.stages["session_setup"] = self._sent_ns - self._setup_from_ns
-            self._announce_now()  # so that the supervisor deals with it while the model works
-            self.supervisor.channel.flush()
+            self._announce_now()
 
     def on_bytes_sent(self, count: int) -> None:
         if not self.timed.output_ns:

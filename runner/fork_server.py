@@ -17,7 +17,7 @@ import psutil
 
 from hotbed.processes.collector import long_lived
 from hotbed.processes.groups import end_descendants
-from hotbed.processes.heap import settle_heap
+from hotbed.processes.heap import collect_less_often, settle_heap
 from hotbed.processes.lifetime import require_build
 from hotbed.processes.reaper import exited_children
 from hotbed.protocol.frames import Exited, Forked, Launch, Ready
@@ -94,6 +94,7 @@ def main() -> None:
     for _ in range(_WARM_UP_READS):
         warm_up_reading()
     settle_heap()
+    collect_less_often()
     with contextlib.suppress(ConnectionError):
         ForkService(socket.socket(fileno=int(sys.argv[2]))).serve()
     # The supervisor has gone. Runners end themselves, unless they are stopped or stuck in C.

@@ -79,8 +79,9 @@ class BuiltinTurn:
         ask_to_pause(self._run, pause)
 
     async def run(self) -> None:
+        answered = await self.answer()
         tasks = [self._late_end_hooks, self._end_processes]
-        if await self.answer():
+        if answered:
             tasks += [self._compact, self._title]
         for task in tasks:
             try:

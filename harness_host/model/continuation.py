@@ -12,6 +12,7 @@ calls wait for the count until one has been sound.
 import time
 import urllib.parse
 import zlib
+from functools import cached_property
 from typing import Literal
 
 from msgspec.structs import replace
@@ -60,11 +61,14 @@ class Continuation:
         self._lifetime_s = 0.0  # if this process has learned it
         self._losses = 0  # in a row
         self._has_asked = self._on_trial = self._is_proven = False
-        host = urllib.parse.urlsplit(wire.endpoint.base_url).hostname or ""
-        self._is_gateway = not is_own_host(wire.endpoint.api, host)
         if wanted and wire.endpoint.continuation and wire.kept_in:
             self.outcome = "off" if not switched_on else "unsupported" if self._feature in refusals else "new"
         wire.continuing = self.outcome == "new"
+
+    @cached_property
+    def _is_gateway(self) -> bool:
+        endpoint = self._wire.endpoint
+        return not is_own_host(endpoint.api, urllib.parse.urlsplit(endpoint.base_url).hostname or "")
 
     @property
     def over_websocket(self) -> bool:

@@ -42,11 +42,11 @@ class CallIds:
     """Gives the calls of a conversation distinct ids, changing as few as it can."""
 
     def __init__(self, pattern: str = "") -> None:
-        self._pattern = re.compile(pattern or _PORTABLE_ID)
+        self._pattern = pattern or _PORTABLE_ID
         self._taken: set[str] = set()
 
     def claim(self, call_id: str, *, any_spelling: bool) -> str:
-        acceptable = bool(call_id) if any_spelling else self._pattern.fullmatch(call_id)
+        acceptable = bool(call_id) if any_spelling else re.fullmatch(self._pattern, call_id)
         while not acceptable or call_id in self._taken:
             # Nine letters and digits, which is all that Mistral takes.
             call_id = f"c{zlib.crc32(ascii((call_id, len(self._taken))).encode()):08x}"

@@ -56,7 +56,6 @@ class ThinkingRequest:
         self._wanted = "none" if level == "off" else level
         if level == "minimal" and endpoint.is_ollama:
             self._wanted = "none"  # it refuses any other level for a model that cannot think
-        self._thinks_unseen = re.search(_THINKS_UNSEEN, endpoint.model.lower()) is not None
         self._summaries_refused = False
 
     @cached_property
@@ -81,8 +80,11 @@ class ThinkingRequest:
     @property
     def summaries(self) -> bool:
         """Without them a model that thinks for long is silent for as long."""
-        thinks = self.effort != "none" if self.effort else self._thinks_unseen
-        return thinks and not self._summaries_refused
+        if self._summaries_refused:
+            return False
+        if self.effort:
+            return self.effort != "none"
+        return re.search(_THINKS_UNSEEN, self._endpoint.model.lower()) is not None
 
     def adapt_to(self, refusal: str) -> bool:
         """No table knows every model. True if the server refused a choice that has now been changed."""

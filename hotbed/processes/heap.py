@@ -5,6 +5,7 @@ import gc
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGE_BYTES = 1 << 20
+_OBJECTS_PER_COLLECTION = 10_000
 
 
 def settle_heap() -> None:
@@ -15,6 +16,11 @@ def settle_heap() -> None:
     """
     trim_heap()
     gc.freeze()
+
+
+def collect_less_often() -> None:
+    """For a runner. Nearly all that it reads stays in use, and a collection copies the pages that it passes."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
 
 def trim_heap() -> None:

@@ -3,6 +3,7 @@
 import os
 import time
 import zlib
+from itertools import repeat
 
 from msgspec import Struct
 
@@ -84,7 +85,7 @@ class FileFingerprints(Struct):
 
     def changed(self) -> bool:
         return (
-            any(os.access(path, os.F_OK) for path in self.absent)
-            or not all(os.access(path, os.F_OK) for path in self.present)
-            or any(entry.changed() for entry in self.contents)
+            any(map(os.access, self.absent, repeat(os.F_OK)))
+            or not all(map(os.access, self.present, repeat(os.F_OK)))
+            or any(map(FileFingerprint.changed, self.contents))
         )

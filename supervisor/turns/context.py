@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from cache.resident import ResidentReader
 from hotbed.protocol.frames import TurnKind
 from supervisor.checkpoints.repository import Checkpoints
@@ -43,8 +45,7 @@ class TurnDependencies:
     ledger: Ledger
 
 
-@dataclass(frozen=True, slots=True)
-class TurnContext:
+class TurnContext(Struct, frozen=True, eq=False):
     session: LiveSession
     input_id: str
     kind: TurnKind

@@ -101,7 +101,7 @@ class Intake:
         self._parts.queue.require_room()
         if stored.deleted:
             raise HotbedError("session_not_found", f"The session {session.id} has been removed.")
-        row = TurnRow(session.id, new_id(), now(), aside=aside, idempotency_key=key)
+        row = TurnRow(session.id, new_id(), "", aside=aside, idempotency_key=key)
         drawn = session.take_arm(resolved)
         turn = LiveTurn(self._parts, session, row, kind, content, drawn, received_ns, body.output_schema)
         turn.steer_target = steer_target
@@ -116,6 +116,7 @@ class Intake:
             stored.keep(SessionSettings(plan=drawn.profile.settings.plan))
         ahead = None if aside or steer_target else self._turns.current(session)
         self._turns.submit(turn)
+        row.created_at = now()  # which the runner need not wait for
         if ahead and ahead.approvals.pending and not ahead.approvals.attended:
             turn.writer.publish(TurnWarning(_BEHIND_A_REQUEST))
         if not aside:
