@@ -15,12 +15,12 @@ from hotbed.protocol.frames import (
     PromptCompiled,
     TurnConfig,
 )
-from hotbed.protocol.tool_spec import Catalogue, ToolLists
+from hotbed.protocol.tool_spec import ToolCatalogue, ToolLists
 from hotbed.settings.home import Home
 from runner.bootstrap import ContextReader
 from runner.workspace_prompt import compile_prompt
 
-_decode = msgspec.json.Decoder(Catalogue).decode
+_decode = msgspec.json.Decoder(ToolCatalogue).decode
 
 
 class Priming:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from hotbed.protocol.records import Text
 from hotbed.protocol.sidecar import Invoke, Returned, ServerRequest, SidecarAnswer, Unavailable, Upload
-from hotbed.protocol.tool_spec import Catalogue
+from hotbed.protocol.tool_spec import ToolCatalogue
 from sidecar_mcp.composio_files import with_paths_for_files
 from sidecar_mcp.connection import SourceConnection, SourceError, http_options
 from sidecar_mcp.definitions import PAGES_LIMIT, specs_of
@@ -50,7 +50,7 @@ class ComposioConnection(SourceConnection):
         async with self._api:
             await self.hold_open()
 
-    async def catalogue(self) -> Catalogue:
+    async def catalogue(self) -> ToolCatalogue:
         toolkits = sorted({account.toolkit.slug for account in await self._accounts(statuses=["ACTIVE"])})
         lists = await asyncio.gather(
             *(_every(self._api.tools.list, toolkit_slug=slug, toolkit_versions="latest") for slug in toolkits)
@@ -67,7 +67,7 @@ class ComposioConnection(SourceConnection):
         specs = specs_of(definitions, lambda problem: self.context.log("mcp_tool_skipped", name, problem))
         # These act on a person's accounts, where nothing can be undone.
         destructive = {tool.slug for tool in tools if "destructiveHint" in (tool.tags or ())}
-        return Catalogue(
+        return ToolCatalogue(
             tuple(replace(spec, confirm=spec.name in destructive, files=files[spec.name]) for spec in specs)
         )
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hotbed.protocol.sidecar import ServerRequest, SidecarAnswer
-from hotbed.protocol.tool_spec import Catalogue
+from hotbed.protocol.tool_spec import ToolCatalogue
 from hotbed.settings.network import client_context
 from hotbed.settings.sources import Source, SourceAddress
 from sidecar_mcp.context import SidecarContext
@@ -51,7 +51,7 @@ class SourceConnection(ABC):
         """Connect, `hold_open`, and clean up, all in the one task that the SDKs require."""
 
     @abstractmethod
-    async def catalogue(self) -> Catalogue: ...
+    async def catalogue(self) -> ToolCatalogue: ...
 
     @abstractmethod
     async def answer(self, request: ServerRequest, requester: Requester) -> SidecarAnswer:

@@ -37,7 +37,7 @@ from hotbed.protocol.sidecar import (
     SidecarAnswer,
     Unavailable,
 )
-from hotbed.protocol.tool_spec import Catalogue, PromptSpec, ToolSpec
+from hotbed.protocol.tool_spec import PromptSpec, ToolCatalogue, ToolSpec
 from sidecar_mcp import private_folder
 from sidecar_mcp.connection import NotSent, SourceConnection, SourceError
 from sidecar_mcp.definitions import PAGES_LIMIT, specs_of
@@ -68,7 +68,7 @@ class McpConnection(SourceConnection):
         except Exception as error:
             raise self._failure(SourceError, error) from None
 
-    async def catalogue(self) -> Catalogue:
+    async def catalogue(self) -> ToolCatalogue:
         current_exchange.set(HttpExchange())
         try:
             tools = await self._list_tools()
@@ -78,7 +78,7 @@ class McpConnection(SourceConnection):
         if self.source.address.folder.private:
             instructions = f"{private_folder.ADVICE}\n{instructions}".strip()
         has_resources = self._client.server_capabilities.resources is not None
-        return Catalogue(tools, instructions, await self._list_prompts(), has_resources)
+        return ToolCatalogue(tools, instructions, await self._list_prompts(), has_resources)
 
     async def answer(self, request: ServerRequest, requester: Requester) -> SidecarAnswer:
         current_exchange.set(HttpExchange())

@@ -12,7 +12,7 @@ from hotbed.backoff import backoff_s
 from hotbed.protocol import sidecar
 from hotbed.protocol.records import Text
 from hotbed.protocol.sidecar import Changed, Health, Listed, Redefined, Returned, SidecarAnswer, Unavailable
-from hotbed.protocol.tool_spec import Catalogue, PromptSpec, ToolSpec
+from hotbed.protocol.tool_spec import PromptSpec, ToolCatalogue, ToolSpec
 from hotbed.settings.sources import Source
 from sidecar_mcp.connection import NotSent, SourceConnection, SourceError
 from sidecar_mcp.connector import Connector
@@ -33,7 +33,7 @@ class Server:
         self.retired = False
         self._loop = asyncio.get_running_loop()
         self.size = len(msgspec.json.encode(source))
-        self._catalogue: Catalogue | None = None  # only while it runs: otherwise it is on disk
+        self._catalogue: ToolCatalogue | None = None  # only while it runs: otherwise it is on disk
         self._tools: dict[str, ToolSpec] = {}  # the catalogue's, by name
         self._needs_login = False
         self._tool_count: int | None = None
@@ -92,7 +92,7 @@ class Server:
         """From the cache if it can be, so that a list of commands does not wait for the server to start."""
         if self._catalogue is None:
             with contextlib.suppress(msgspec.DecodeError):
-                return msgspec.json.decode(self._cached() or b"", type=Catalogue).prompts
+                return msgspec.json.decode(self._cached() or b"", type=ToolCatalogue).prompts
             if not self._error:
                 await self.check()
         return self._catalogue.prompts if self._catalogue else ()
@@ -140,7 +140,7 @@ class Server:
             self._used_at = time.time()
             self._loop.call_soon(self._schedule)
 
-    def _use(self, catalogue: Catalogue | None) -> None:
+    def _use(self, catalogue: ToolCatalogue | None) -> None:
         self._catalogue = catalogue
         self._tools = {tool.name: tool for tool in catalogue.tools} if catalogue else {}
 

@@ -10,7 +10,15 @@ import msgspec
 from hotbed.processes.reaper import adopt_orphans
 from hotbed.protocol.channel import Channel
 from hotbed.protocol.frames import Ready
-from hotbed.protocol.sidecar import Configure, HealthReport, Retire, RunTask, TaskResult, ToSidecar, Want
+from hotbed.protocol.sidecar import (
+    Configure,
+    HealthReport,
+    Retire,
+    RunTask,
+    SidecarTaskResult,
+    ToSidecar,
+    Want,
+)
 from hotbed.settings.home import Home
 from hotbed.settings.sources import Source
 from sidecar_mcp.callers import accept_callers
@@ -96,9 +104,9 @@ class SidecarService:
 
     async def _run_task(self, request: RunTask) -> None:
         try:
-            done = TaskResult(request.request_id, await self._tasks.run(request))
+            done = SidecarTaskResult(request.request_id, await self._tasks.run(request))
         except Exception as error:
-            done = TaskResult(request.request_id, error=self._context.explain(error))
+            done = SidecarTaskResult(request.request_id, error=self._context.explain(error))
         self._supervisor.send(done)
 
     def _report_soon(self) -> None:

@@ -37,7 +37,7 @@ from supervisor.sessions.global_feed import GlobalFeed
 from supervisor.sessions.repository import Sessions
 from supervisor.sessions.session import LiveSession
 from supervisor.state import DaemonState
-from supervisor.status import Status
+from supervisor.status import StatusReporter
 from supervisor.store.database import Database
 from supervisor.store.feed_store import FeedStore
 from supervisor.store.schedule_table import ScheduleTable
@@ -90,7 +90,7 @@ class Daemon:
             ledger,
         )
         self._state = DaemonState(settings, sessions, parts, worktrees)
-        self._status = Status(home, self._state)
+        self._status = StatusReporter(home, self._state)
         self._scheduler = Scheduler(ScheduleTable(database), SessionRuns(self._state), home.state)
         self._webhooks = Webhooks(home, database, profiles)
         self._listener = Listener(home, self._state, startup.sockets, startup.notifier)

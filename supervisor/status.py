@@ -22,7 +22,7 @@ log = structlog.get_logger()
 HEARTBEAT_S = 1.0
 
 
-class Status:
+class StatusReporter:
     def __init__(self, home: Home, daemon: DaemonState) -> None:
         self._home, self._daemon = home, daemon
         self._started_at = now()

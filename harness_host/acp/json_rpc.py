@@ -8,17 +8,17 @@ METHOD_NOT_FOUND = -32601
 AUTH_REQUIRED = -32000  # ACP's own
 
 
-class Message(Struct, rename="camel"):
+class RpcMessage(Struct, rename="camel"):
     pass
 
 
-class RpcError(Message):
+class RpcError(RpcMessage):
     code: int
     message: str
     data: Any = None
 
 
-class Envelope(Message):
+class Envelope(RpcMessage):
     jsonrpc: str
     id: int | str | None = None
     method: str = ""

@@ -4,29 +4,29 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from harness_host.acp.json_rpc import Message
+from harness_host.acp.json_rpc import RpcMessage
 
 VERSION = 1
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
 
-class Capabilities(Message):
+class OfferedCapabilities(RpcMessage):
     load_session: bool | None = None
     prompt_capabilities: dict[str, Any] | None = None
     session_capabilities: dict[str, Any] | None = None
 
 
-class Initialized(Message):
+class Initialized(RpcMessage):
     protocol_version: int
-    agent_capabilities: Capabilities | None = None
+    agent_capabilities: OfferedCapabilities | None = None
 
 
-class Opened(Message):
+class Opened(RpcMessage):
     session_id: str
     meta: Any = field(default=None, name="_meta")
 
 
-class Tokens(Message):
+class ReportedTokens(RpcMessage):
     total_tokens: int = 0
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -35,38 +35,38 @@ class Tokens(Message):
     cached_write_tokens: int | None = None
 
 
-class Stopped(Message):
+class Stopped(RpcMessage):
     stop_reason: str
-    usage: Tokens | None = None  # from a draft of the protocol, which agents still follow
+    usage: ReportedTokens | None = None  # from a draft of the protocol, which agents still follow
 
 
-class TokensUsed(Message):
-    usage: Tokens
+class TokensUsed(RpcMessage):
+    usage: ReportedTokens
 
 
-class Cost(Message):
+class Cost(RpcMessage):
     amount: Dollars
     currency: str
 
 
-class ContextSize(Message):
+class ContextSize(RpcMessage):
     used: int
     size: int
     cost: Cost | None = None  # of the whole session
 
 
-class PlanEntry(Message):
+class PlanEntry(RpcMessage):
     content: str
     status: str
 
 
-class Notice(Message):
+class AgentNotice(RpcMessage):
     severity: str
     title: str
     description: str | None = None
 
 
-class ContentBlock(Message):
+class ContentBlock(RpcMessage):
     type: str
     text: str = ""
     uri: str | None = None
@@ -75,21 +75,21 @@ class ContentBlock(Message):
         return self.text if self.type == "text" else f"[{self.uri or self.type}]"
 
 
-class Chunk(Message):
+class Chunk(RpcMessage):
     content: ContentBlock
 
 
-class CallContent(Message):
+class CallContent(RpcMessage):
     type: str
     content: ContentBlock | None = None
     path: str = ""  # of a diff
 
 
-class Location(Message):
+class Location(RpcMessage):
     path: str
 
 
-class CallUpdate(Message):
+class CallUpdate(RpcMessage):
     """None leaves a field as it was."""
 
     tool_call_id: str
@@ -104,16 +104,16 @@ class CallUpdate(Message):
     meta: Any = field(default=None, name="_meta")
 
 
-class UpdateParams(Message):
+class UpdateParams(RpcMessage):
     session_id: str
     update: dict[str, Any]
 
 
-class Option(Message):
+class Option(RpcMessage):
     option_id: str
     kind: str
 
 
-class PermissionParams(Message):
+class PermissionParams(RpcMessage):
     tool_call: CallUpdate
     options: list[Option]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness_host.acp.messages import Dollars, Tokens
+from harness_host.acp.messages import Dollars, ReportedTokens
 from hotbed.settings.harnesses import AcpCommand
 from hotbed.settings.known_harnesses import expanded_path
 
@@ -36,7 +36,9 @@ class _Counts(msgspec.Struct):
     reasoning: int = 0
 
 
-def opencode_usage(harness: AcpCommand, session_id: str, since_s: float) -> list[tuple[Tokens, float]]:
+def opencode_usage(
+    harness: AcpCommand, session_id: str, since_s: float
+) -> list[tuple[ReportedTokens, float]]:
     """Tokens and dollars of each reply since that Unix time. Empty if unreadable: the agent can put anything there."""
     path = Path(expanded_path(harness.known.state[0], harness.env), "opencode.db")
     if os.path.islink(path) or not os.path.isfile(path):
@@ -54,8 +56,8 @@ def opencode_usage(harness: AcpCommand, session_id: str, since_s: float) -> list
         return []
 
 
-def _tokens(counts: _Counts) -> Tokens:
-    return Tokens(
+def _tokens(counts: _Counts) -> ReportedTokens:
+    return ReportedTokens(
         input_tokens=counts.input + counts.cache.read + counts.cache.write,
         output_tokens=counts.output + counts.reasoning,
         cached_read_tokens=counts.cache.read,

@@ -7,19 +7,19 @@ from collections.abc import Iterator
 
 import msgspec
 
-from harness_host.acp.json_rpc import Message
-from harness_host.acp.messages import Dollars, Tokens
+from harness_host.acp.json_rpc import RpcMessage
+from harness_host.acp.messages import Dollars, ReportedTokens
 from hotbed.settings.harnesses import AcpCommand
 from hotbed.settings.known_harnesses import expanded_path
 
 _LONGEST_LINE = 64 << 20
 
 
-class _Cost(Message):
+class _Cost(RpcMessage):
     total: Dollars = 0
 
 
-class _Usage(Message):
+class _Usage(RpcMessage):
     input: int = 0  # without the cached tokens
     output: int = 0
     cache_read: int = 0
@@ -27,14 +27,14 @@ class _Usage(Message):
     cost: _Cost | None = None
 
 
-class _Message(Message):
+class _Message(RpcMessage):
     role: str
     usage: _Usage | None = None
     stop_reason: str = ""
     error_message: str = "no reason was given"
 
 
-class _Entry(Message):
+class _Entry(RpcMessage):
     message: _Message
 
 
@@ -46,7 +46,7 @@ class PiSession:
         self._pattern = f"{glob.escape(folder)}/sessions/*/*_{glob.escape(session_id)}.jsonl"
         self._start = os.path.getsize(path) if (path := self._path()) else 0
 
-    def outcome(self) -> tuple[list[tuple[Tokens, float]], str | None]:
+    def outcome(self) -> tuple[list[tuple[ReportedTokens, float]], str | None]:
         """The tokens and dollars of each reply since then, and the error if the last one failed."""
         replies = [message for message in self._messages() if message.role == "assistant"]
         failed = replies and replies[-1].stop_reason == "error"
@@ -70,8 +70,8 @@ class PiSession:
                     yield msgspec.json.decode(line, type=_Entry).message
 
 
-def _tokens(usage: _Usage) -> Tokens:
-    return Tokens(
+def _tokens(usage: _Usage) -> ReportedTokens:
+    return ReportedTokens(
         input_tokens=usage.input + usage.cache_read + usage.cache_write,
         output_tokens=usage.output,
         cached_read_tokens=usage.cache_read,

@@ -10,7 +10,7 @@ import hotbed
 from harness_host.acp import messages
 from harness_host.acp.confinement import context_of
 from harness_host.acp.json_rpc import METHOD_NOT_FOUND, Envelope
-from harness_host.acp.messages import Capabilities, PermissionParams, UpdateParams
+from harness_host.acp.messages import OfferedCapabilities, PermissionParams, UpdateParams
 from harness_host.acp.program import Program, RpcFailure
 from harness_host.processes import ToolProcesses
 from harness_host.supervisor_client import SupervisorClient
@@ -50,7 +50,7 @@ class AcpSession:
         self.id = ""
         self.resumed = False
         self.warnings: list[str] = []
-        self.capabilities = Capabilities()
+        self.capabilities = OfferedCapabilities()
         self.initialized_ns = 0
         self._listener: PromptListener | None = None  # before a prompt, updates only replay old turns
         # A fork's log names the session of its source, which must not hear of the fork. Nor may an aside.
@@ -99,7 +99,10 @@ class AcpSession:
         if answer.protocol_version != messages.VERSION:
             problem = f"speaks ACP version {answer.protocol_version}, and Hotbed speaks {messages.VERSION}."
             raise self.program.failure("harness_protocol", problem)
-        self.capabilities, self.initialized_ns = answer.agent_capabilities or Capabilities(), monotonic_ns()
+        self.capabilities, self.initialized_ns = (
+            answer.agent_capabilities or OfferedCapabilities(),
+            monotonic_ns(),
+        )
 
     async def _resume(self) -> bool:
         # `resume` is the quicker of the two, since `load` replays the whole conversation.

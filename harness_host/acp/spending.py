@@ -1,6 +1,6 @@
 """What another harness says that it has spent. Hotbed has no prices for it, so only its own figures count."""
 
-from harness_host.acp.messages import Tokens
+from harness_host.acp.messages import ReportedTokens
 from harness_host.reporter import Reporter
 from hotbed.protocol.frames import RequestEnd, Spent
 from hotbed.protocol.records import Usage
@@ -19,7 +19,7 @@ class AgentSpending:
     def begin_prompt(self) -> None:
         self.has_tokens = self._has_cost = self._lacks_price = False
 
-    def add_tokens(self, tokens: Tokens, cost_usd: float | None = None) -> None:
+    def add_tokens(self, tokens: ReportedTokens, cost_usd: float | None = None) -> None:
         """pi and opencode give a reply that they have no price for the cost 0."""
         read, written = tokens.cached_read_tokens or 0, tokens.cached_write_tokens or 0
         given, made = tokens.input_tokens or 0, tokens.output_tokens or 0

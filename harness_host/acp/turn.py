@@ -10,7 +10,7 @@ from typing import Any
 from harness_host.acp.agent_call import AgentCall
 from harness_host.acp.approvals import effects_of, option_for
 from harness_host.acp.handover import handover
-from harness_host.acp.messages import PermissionParams, Stopped, Tokens
+from harness_host.acp.messages import PermissionParams, ReportedTokens, Stopped
 from harness_host.acp.opencode_usage import opencode_usage
 from harness_host.acp.pi_session import PiSession
 from harness_host.acp.session import CANCELLED, AcpSession
@@ -215,7 +215,7 @@ class AcpTurn:
         if not self._is_uncharged:
             return error
         self._is_uncharged = False
-        replies: list[tuple[Tokens, float]] = []
+        replies: list[tuple[ReportedTokens, float]] = []
         if self._pi:
             replies, error = self._pi.outcome()
         elif harness and harness.kind == "opencode":

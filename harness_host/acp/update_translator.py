@@ -10,7 +10,7 @@ from msgspec import structs
 
 from harness_host.acp.agent_call import AgentCall
 from harness_host.acp.approvals import CHANGES, HARMLESS
-from harness_host.acp.messages import CallUpdate, Chunk, ContextSize, Notice, PlanEntry, TokensUsed
+from harness_host.acp.messages import AgentNotice, CallUpdate, Chunk, ContextSize, PlanEntry, TokensUsed
 from harness_host.acp.spending import AgentSpending
 from harness_host.model.draft import MAX_CHARACTERS
 from harness_host.reporter import Reporter
@@ -153,7 +153,7 @@ class UpdateTranslator:
             self.context = ContextUse(size.used, size.size) if size.size > 0 else self.context
             if size.cost and size.cost.currency == "USD":
                 self.on_total_cost(size.cost.amount)
-        elif kind == "notice" and (notice := msgspec.convert(update, Notice)).severity != "info":
+        elif kind == "notice" and (notice := msgspec.convert(update, AgentNotice)).severity != "info":
             text = ": ".join(filter(None, (notice.title, notice.description)))
             self._reporter.warn(self._profile.redact(text)[:_ERROR_CHARACTERS])
 

@@ -33,7 +33,7 @@ from harness_host.tools.mcp.toolset import McpTools
 from harness_host.tools.shell import Shell
 from harness_host.tools.shell.job_client import JobClient
 from harness_host.tools.source import FixedTools, ToolSource
-from harness_host.tools.task import MAX_DEPTH, Delegation, Task
+from harness_host.tools.task import MAX_DEPTH, Delegation, TaskTool
 from harness_host.tools.todo import TodoTool
 from hotbed.errors import HotbedError
 from hotbed.policy.policy import narrowed_to, narrowed_to_read_only
@@ -82,7 +82,7 @@ def load_agent(
     shell = Shell(context, JobClient(supervisor))
     extra: list[Tool] = []
     if depth < MAX_DEPTH:
-        extra.append(Task(context, partial(_delegate, depth + 1), _sub_agents(load)))
+        extra.append(TaskTool(context, partial(_delegate, depth + 1), _sub_agents(load)))
     if not depth:
         extra.append(TodoTool(context))
     if profile.asks_user and not depth:

@@ -19,7 +19,7 @@ class Delegation(Arguments, frozen=True):
     agent: Annotated[str, about("One of the listed agents, or else a general one")] = ""
 
 
-class Task(TypedTool[Delegation]):
+class TaskTool(TypedTool[Delegation]):
     name = "task"
     description = "Give a self-contained task, such as a wide search, to a sub-agent. Returns its report."
     arguments = Delegation

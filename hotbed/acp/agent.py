@@ -16,7 +16,7 @@ from hotbed.acp.editor import Editor, Json
 from hotbed.acp.hints import PromptHints
 from hotbed.acp.inbound import Opening, absolute, prompt_of
 from hotbed.acp.models import ModelLists
-from hotbed.acp.options import SessionOptions, within_limit
+from hotbed.acp.options import EditorOptions, within_limit
 from hotbed.acp.session import EditorSession
 from hotbed.acp.updates import EditorView
 from hotbed.client.client import AsyncClient
@@ -112,7 +112,7 @@ class HotbedAgent:
             info = await _detail_in(session, cwd)
             session.configure(settings=within_limit(self._settings, info.max_permission_mode))
             shown = await session.effective_settings()
-        return SessionOptions(read_reply(shown, EffectiveSettings), await self._models.soon(cwd)).state()
+        return EditorOptions(read_reply(shown, EffectiveSettings), await self._models.soon(cwd)).state()
 
     async def list_sessions(self, cwd: str | None, cursor: str | None, **_: object) -> Json:
         workspace = None if cwd is None else os.path.realpath(absolute(cwd, "cwd"))
@@ -228,7 +228,7 @@ class HotbedAgent:
             with contextlib.suppress(HotbedError, OSError):
                 await opened.session.remove_if_unused()
 
-    async def _choose(self, session_id: str, option: str, value: object) -> SessionOptions:
+    async def _choose(self, session_id: str, option: str, value: object) -> EditorOptions:
         opened = self._opened(session_id)
         await opened.choose(option, value)
         await opened.show_options()

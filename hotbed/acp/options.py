@@ -41,7 +41,7 @@ def within_limit(settings: Mapping[str, object], limit: PermissionMode | None) -
 
 
 @dataclass
-class SessionOptions:
+class EditorOptions:
     settings: EffectiveSettings
     models: Sequence[UsableModel] = ()
 

@@ -68,7 +68,7 @@ class RunningPrompt:
                         self._approvals[item.request_id] = asyncio.create_task(self._ask(turn, item))
                     case items.ApprovalClosed():  # perhaps by another client
                         self._approvals[item.request_id].cancel()
-                    case items.PlanProposed():
+                    case items.PlanShown():
                         self.proposed_plan = True
                     case items.TurnEnded():
                         self._ending = item

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Coroutine, Mapping, Sequence
 
 from hotbed.acp.buffers import BufferServer
 from hotbed.acp.editor import Update
-from hotbed.acp.options import PLAN, SessionOptions, settings_for
+from hotbed.acp.options import PLAN, EditorOptions, settings_for
 from hotbed.acp.prompt import RunningPrompt
 from hotbed.acp.replay import replay
 from hotbed.acp.updates import EditorView, remark
@@ -28,7 +28,7 @@ _NOT_ACCEPTED = ("bad_request", "bad_setting", "no_key", "no_model")
 
 
 class EditorSession:
-    options: SessionOptions
+    options: EditorOptions
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class EditorSession:
         self._choosing = asyncio.Lock()
 
     async def open(self, choices: Mapping[str, object]) -> None:
-        self.options = SessionOptions(await self._effective_settings())
+        self.options = EditorOptions(await self._effective_settings())
         for option, value in choices.items():
             try:
                 await self.choose(option, value)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Protocol
 
-from hotbed.batch.output_folder import Run
+from hotbed.batch.output_folder import TaskRun
 from hotbed.batch.results import Finished
 from hotbed.batch.task_runner import TaskRunner, open_task_runner
 from hotbed.batch.tasks import Task
@@ -16,13 +16,13 @@ class Backend(Protocol):
     async def require_model(self, model: str | None) -> None:
         """Raises HotbedError if no task with that model could run."""
 
-    async def run(self, run: Run, task: Task, *, is_new: bool) -> Finished:
+    async def run(self, run: TaskRun, task: Task, *, is_new: bool) -> Finished:
         """Start it, or join it where it is. Cancelling stops it. Raises HotbedError if no task can run."""
 
-    async def stop(self, run: Run) -> None:
+    async def stop(self, run: TaskRun) -> None:
         """Stop it, if it is under way."""
 
-    async def discard(self, run: Run) -> None:
+    async def discard(self, run: TaskRun) -> None:
         """Remove what it has left behind."""
 
 
@@ -35,13 +35,13 @@ class ThisMachine:
     async def require_model(self, model: str | None) -> None:
         await self._runner.require_model(model)
 
-    async def run(self, run: Run, task: Task, *, is_new: bool) -> Finished:
+    async def run(self, run: TaskRun, task: Task, *, is_new: bool) -> Finished:
         return await self._runner.run(task, run.id, self._batch, is_new=is_new)
 
-    async def stop(self, run: Run) -> None:
+    async def stop(self, run: TaskRun) -> None:
         await self._runner.stop(run.id)
 
-    async def discard(self, run: Run) -> None:
+    async def discard(self, run: TaskRun) -> None:
         await self._runner.discard(run.id)
 
 

@@ -10,7 +10,7 @@ from typing import IO
 import msgspec
 
 from hotbed.batch.backend import Backend
-from hotbed.batch.output_folder import OutputFolder, Run
+from hotbed.batch.output_folder import OutputFolder, TaskRun
 from hotbed.batch.results import Status, TaskResult
 from hotbed.batch.tasks import Task, located, read_tasks
 from hotbed.errors import HotbedError
@@ -27,7 +27,7 @@ class Batch:
         `complete` adds the command's options to a task, and may refuse it with ValueError. Raises HotbedError.
         """
         self._copy, self._out = copy, out
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, TaskRun] = {}
         self._models: set[str | None] = set()
         self.digests: dict[str, str] = {}
         folder = os.path.dirname(os.path.abspath(path)) if _is_plain_file(path) else os.getcwd()
@@ -105,11 +105,11 @@ class Batch:
         await self._discard(backend, run)
         return result
 
-    async def _discard(self, backend: Backend, run: Run) -> None:
+    async def _discard(self, backend: Backend, run: TaskRun) -> None:
         await backend.discard(run)
         self._out.forget(run)
 
-    def _runs_on(self, backend: Backend) -> dict[str, Run]:
+    def _runs_on(self, backend: Backend) -> dict[str, TaskRun]:
         runs = self._out.runs()
         if elsewhere := [task_id for task_id, run in runs.items() if run.on_fleet != backend.is_fleet]:
             how = "without" if backend.is_fleet else "with"

@@ -41,7 +41,7 @@ class _Turn:
 
 
 @dataclass
-class Conversation:
+class TaskConversation:
     daemon: DaemonLink
     session: AsyncSession
     task: Task

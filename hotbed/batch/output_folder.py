@@ -22,7 +22,7 @@ from hotbed.failpoints import failpoint
 RunId = Annotated[str, Meta(pattern=r"^batch-[0-9a-f]{24}$(?!\n)")]
 
 
-class Run(Struct, frozen=True):
+class TaskRun(Struct, frozen=True):
     """One go at a task. It is on disk before anything starts, so a rerun can find the work by its `id`."""
 
     id: RunId
@@ -74,24 +74,24 @@ class OutputFolder:
     def results(self) -> Iterator[TaskResult]:
         return (result for result, _ in self._lines())
 
-    def runs(self) -> dict[str, Run]:
+    def runs(self) -> dict[str, TaskRun]:
         """Those that an earlier command began, by their tasks' ids."""
         found = {}
         for path in self.running.glob("*.json"):
             try:
-                run = msgspec.json.decode(path.read_bytes(), type=Run)
+                run = msgspec.json.decode(path.read_bytes(), type=TaskRun)
             except msgspec.DecodeError as error:
                 raise HotbedError("bad_request", f"{path} is damaged ({error}). Remove it.") from None
             found[run.task_id] = run
         return found
 
-    def begin(self, task_id: str, digest: str, *, on_fleet: bool) -> Run:
-        run = Run(f"batch-{secrets.token_hex(12)}", task_id, digest, on_fleet, time.time())
+    def begin(self, task_id: str, digest: str, *, on_fleet: bool) -> TaskRun:
+        run = TaskRun(f"batch-{secrets.token_hex(12)}", task_id, digest, on_fleet, time.time())
         with durable.replacing(self.running / f"{run.id}.json") as file:
             file.write(msgspec.json.encode(run))
         return run
 
-    def record(self, run: Run, finished: Finished) -> TaskResult:
+    def record(self, run: TaskRun, finished: Finished) -> TaskResult:
         """The files come first, so that a result never names one that is not whole."""
         result = finished.result
         result.id, result.digest = run.task_id, run.digest
@@ -109,7 +109,7 @@ class OutputFolder:
         self.recorded[result.id] = _brief(result)
         return result
 
-    def forget(self, run: Run) -> None:
+    def forget(self, run: TaskRun) -> None:
         (self.running / f"{run.id}.json").unlink(missing_ok=True)
 
     def drop(self, task_ids: Collection[str]) -> None:

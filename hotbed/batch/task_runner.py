@@ -14,7 +14,7 @@ from hotbed.batch import git
 from hotbed.batch.check import run_check
 from hotbed.batch.checkout import Checkout
 from hotbed.batch.concurrency import Concurrency
-from hotbed.batch.conversation import Conversation
+from hotbed.batch.conversation import TaskConversation
 from hotbed.batch.daemon_link import DaemonLink, DaemonUnavailable
 from hotbed.batch.removal import remove_tree
 from hotbed.batch.repositories import Repositories
@@ -157,7 +157,7 @@ class TaskRunner:
 
     async def _converse(self, task: Task, session: AsyncSession, checkout: Checkout) -> TaskResult:
         with checkout.log.open("wb") as log:
-            conversation = Conversation(self._daemon, session, task, log, self.concurrency.rate_limited)
+            conversation = TaskConversation(self._daemon, session, task, log, self.concurrency.rate_limited)
             result = await conversation.run()
         if conversation.made_calls:
             await self._daemon.persist(lambda: self._daemon.stop_jobs(session.id))

@@ -8,7 +8,7 @@ import click
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-    from hotbed.client.session import Configuration
+    from hotbed.client.session import StoredOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -64,9 +64,9 @@ def configuration_options(command: Command) -> Command:
     return click.option("--agent", metavar="NAME", help=about)(command)
 
 
-def configuration_of(agent: str | None, metadata: dict[str, str]) -> "Configuration":
+def configuration_of(agent: str | None, metadata: dict[str, str]) -> "StoredOptions":
     """Without what was not given, which a session then keeps."""
-    configuration: Configuration = {"metadata": metadata} if metadata else {}
+    configuration: StoredOptions = {"metadata": metadata} if metadata else {}
     if agent is not None:
         configuration["agent"] = agent
     return configuration

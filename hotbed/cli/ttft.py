@@ -13,7 +13,7 @@ import msgspec
 from hotbed.errors import HotbedError
 from hotbed.latency import page, sources, tables, text
 from hotbed.latency.report import LatencyReport, build
-from hotbed.latency.tally import Tally
+from hotbed.latency.tally import LineTally
 from hotbed.ui.terminal import inert
 
 _REDRAW_S = 1.0
@@ -59,7 +59,7 @@ def ttft(
     lines = (
         sources.from_file(file, follow=follow) if file else sources.from_records(_date(since), follow=follow)
     )
-    tally = Tally(by)
+    tally = LineTally(by)
 
     def show() -> LatencyReport:
         report = build(tally, baseline)
@@ -93,7 +93,7 @@ def _date(age: str | None) -> str:
     return (datetime.now(UTC) - timedelta(seconds=int(match[1]) * _UNITS[match[2]])).isoformat()
 
 
-def _follow(lines: Iterator[str], tally: Tally, show: Callable[[], LatencyReport]) -> None:
+def _follow(lines: Iterator[str], tally: LineTally, show: Callable[[], LatencyReport]) -> None:
     shown = None
     with contextlib.suppress(KeyboardInterrupt):
         for burst in sources.in_bursts(lines, _REDRAW_S):

@@ -7,7 +7,7 @@ from hotbed.client.client import AsyncClient, Folder
 from hotbed.client.connection import Document
 from hotbed.client.feed import AsyncFeed
 from hotbed.client.pool import is_from_running_daemon, is_up
-from hotbed.client.session import AsyncSession, Configuration, Options, OutputSchema, SessionOptions
+from hotbed.client.session import AsyncSession, Options, OutputSchema, SessionOptions, StoredOptions
 from hotbed.client.turn import AsyncTurn, Event, Remember, Result
 from hotbed.client.waiting import Blocking, Waiting, finish
 from hotbed.errors import HotbedError
@@ -164,7 +164,7 @@ class Session:
         model: str | None = None,
         max_permission_mode: str | None = None,
         plan: bool | None = None,
-        **configuration: Unpack[Configuration],
+        **configuration: Unpack[StoredOptions],
     ) -> Document:
         return finish(
             self._session.keep(

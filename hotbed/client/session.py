@@ -41,7 +41,7 @@ class Options(TypedDict, total=False):
     can_answer: bool  # for a caller that answers `permission_request` events itself
 
 
-class Configuration(TypedDict, total=False):
+class StoredOptions(TypedDict, total=False):
     """These are stored with the session, for every client. Each replaces what it had."""
 
     agent: str | Mapping[str, object] | None  # a name or a definition; None is the built-in one
@@ -49,7 +49,7 @@ class Configuration(TypedDict, total=False):
     metadata: Mapping[str, object]
 
 
-class SessionOptions(Options, Configuration, total=False):
+class SessionOptions(Options, StoredOptions, total=False):
     pass
 
 
@@ -63,7 +63,7 @@ class AsyncSession:
         self._options: Options = {}
         self._tools: ToolRunner | None = None
         given: dict[str, Any] = dict(options)
-        stored = {name: given.pop(name) for name in Configuration.__optional_keys__ if name in given}
+        stored = {name: given.pop(name) for name in StoredOptions.__optional_keys__ if name in given}
         self._unstored, self._tools = self._fields_of(stored)
         self.configure(**given)
 
@@ -202,7 +202,7 @@ class AsyncSession:
         model: str | None = None,
         max_permission_mode: str | None = None,
         plan: bool | None = None,
-        **configuration: Unpack[Configuration],
+        **configuration: Unpack[StoredOptions],
     ) -> Document:
         """Store these for every client's later turns. The limit never widens. Returns what `info` would."""
         stored, tools = self._fields_of(configuration)

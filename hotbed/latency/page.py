@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from hotbed.latency import charts, tables
 from hotbed.latency.report import LatencyReport
-from hotbed.latency.tally import Tally, ranked
+from hotbed.latency.tally import LineTally, ranked
 
 _HEAD = (
     '<!doctype html><html lang="en"><meta charset="utf-8"><title>Time to first token</title>'
@@ -15,7 +15,7 @@ _HEAD = (
 )
 
 
-def render(report: LatencyReport, tally: Tally) -> str:
+def render(report: LatencyReport, tally: LineTally) -> str:
     style = (files("hotbed.latency") / "page.css").read_text("utf-8")
     narrow = [tables.stage_table(report), *tables.difference_tables(report)]
     wide = [*tables.arm_tables(report), *tables.cost_tables(report), *tables.cause_tables(report)]
@@ -35,7 +35,7 @@ def render(report: LatencyReport, tally: Tally) -> str:
     return "\n".join(parts)
 
 
-def _charts(report: LatencyReport, tally: Tally) -> Iterator[str]:
+def _charts(report: LatencyReport, tally: LineTally) -> Iterator[str]:
     arms = list(report.arms)
     if turns := [(sample, tally.group_of(sample)) for sample in tally.recent if "overhead" in sample.times]:
         keys = [(stage, stage) for stage in charts.STACKED if f"{stage}_ms" in report.stages]

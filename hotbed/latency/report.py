@@ -8,7 +8,7 @@ from msgspec import Struct
 from hotbed.latency import causes
 from hotbed.latency.comparison import Comparison, compare
 from hotbed.latency.lines import STAGES
-from hotbed.latency.tally import GROUP_LIMIT, JUDGED, UNGROUPED, Group, Tally, ranked
+from hotbed.latency.tally import GROUP_LIMIT, JUDGED, UNGROUPED, Group, LineTally, ranked
 
 _OUTLIERS_LISTED = 10  # of each kind
 _FEWEST_TO_JUDGE = 5
@@ -69,7 +69,7 @@ class LatencyReport(Struct):
     notes: list[str]
 
 
-def build(tally: Tally, baseline: str | None) -> LatencyReport:
+def build(tally: LineTally, baseline: str | None) -> LatencyReport:
     groups = list(tally.groups.values())
     arms = {name: tally.groups[name] for name in sorted(tally.groups) if name != UNGROUPED}
     baseline = baseline or next(iter(arms), "")
@@ -121,7 +121,7 @@ def _spreads(groups: list[Group], *, with_warm_ups: bool) -> dict[str, Spread]:
     }
 
 
-def _outliers(tally: Tally) -> tuple[dict[str, int], list[Outlier]]:
+def _outliers(tally: LineTally) -> tuple[dict[str, int], list[Outlier]]:
     """Each turn is held against its own arm, or a slower arm would be nothing but outliers."""
     counts, found = dict.fromkeys(JUDGED, 0), {stage: list[Outlier]() for stage in JUDGED}
     for name, group in tally.groups.items():
@@ -155,7 +155,7 @@ def _explained(arm: str, group: Group, stage: str, fence: int, usual: causes.Usu
         )
 
 
-def _notes(tally: Tally, arms: list[str], baseline: str) -> Iterable[str]:
+def _notes(tally: LineTally, arms: list[str], baseline: str) -> Iterable[str]:
     if tally.scripted:
         yield "Some or all of these turns ran on the scripted model, whose times say nothing of a real one."
     if tally.too_many_groups:

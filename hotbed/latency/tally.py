@@ -60,7 +60,7 @@ def ranked(stage: str, groups: Iterable[Group], *, with_warm_ups: bool) -> Ranke
     return Ranked(distributions[stage] for both in sets for distributions in both)
 
 
-class Tally:
+class LineTally:
     def __init__(self, by: str) -> None:
         self.by = by
         self.turns = 0

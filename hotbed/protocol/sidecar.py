@@ -6,7 +6,7 @@ from msgspec import Raw, Struct, field
 
 from hotbed.protocol.frames import ChannelFrame, Log, Ready, Reaped, Spawned
 from hotbed.protocol.records import Content
-from hotbed.protocol.tool_spec import Catalogue, ResourceSpec, ToolSpec
+from hotbed.protocol.tool_spec import ResourceSpec, ToolCatalogue, ToolSpec
 from hotbed.settings.sources import Source
 
 TOKEN_BYTES = 64  # a harness's first line
@@ -88,13 +88,13 @@ class HealthReport(ChannelFrame):
     counters: dict[str, int]
 
 
-class TaskResult(ChannelFrame):
+class SidecarTaskResult(ChannelFrame):
     request_id: int
     document: dict[str, Any] = field(default_factory=dict)
     error: str = ""
 
 
-FromSidecar = Ready | Changed | HealthReport | TaskResult | Spawned | Reaped | Log
+FromSidecar = Ready | Changed | HealthReport | SidecarTaskResult | Spawned | Reaped | Log
 
 
 # From a harness.
@@ -166,7 +166,7 @@ FromHarness = Fetch | ServerRequest | Elicited | Abandon
 
 
 class Listed(HarnessExchange):
-    catalogue: Catalogue
+    catalogue: ToolCatalogue
 
 
 class ResourcesListed(HarnessExchange):

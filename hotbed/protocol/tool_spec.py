@@ -39,11 +39,11 @@ class ResourceSpec(Struct, frozen=True):
     template: bool = False  # its URI has `{variables}` to fill in
 
 
-class Catalogue(Struct, frozen=True, omit_defaults=True):
+class ToolCatalogue(Struct, frozen=True, omit_defaults=True):
     tools: tuple[ToolSpec, ...]
     instructions: str = ""
     prompts: tuple[PromptSpec, ...] = ()
     has_resources: bool = False  # they change too often to be listed here
 
 
-ToolLists = dict[str, Catalogue]  # by source name; one with no catalogue yet is absent
+ToolLists = dict[str, ToolCatalogue]  # by source name; one with no catalogue yet is absent

@@ -27,7 +27,7 @@ _TRANSPORTS: dict[str, Transport] = {
 Scalar = str | int | float | bool | None
 
 
-class Entry(
+class ServerEntry(
     Struct, rename={"server_url": "serverUrl", "disabled_tools": "disabledTools", "env_file": "envFile"}
 ):
     """Other hosts' own keys are ignored."""
@@ -69,14 +69,14 @@ class Entry(
         return transport
 
 
-def parse_entry(name: str, raw: object) -> Entry:
+def parse_entry(name: str, raw: object) -> ServerEntry:
     """Raises ValueError."""
     if not name.strip() or len(name) > 100 or not name.isprintable():
         raise ValueError("its name must be 1 to 100 printable characters")
     if isinstance(raw, dict):
         raw = {key: value for key, value in raw.items() if value is not None}
     try:
-        entry = msgspec.convert(raw, Entry, strict=False)
+        entry = msgspec.convert(raw, ServerEntry, strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
     if entry.env_file:

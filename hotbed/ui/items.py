@@ -111,7 +111,7 @@ class TodoList(Item):
     todos: list[Todo]
 
 
-class PlanProposed(Item):
+class PlanShown(Item):
     """The answer that has just been shown is a plan, which the user may accept once the turn has ended."""
 
     text: str

@@ -96,7 +96,7 @@ class EventReducer:
             case events.ToolOutput():
                 yield from self._output_items(payload)
             case events.PlanProposed():
-                yield items.PlanProposed(payload.text)
+                yield items.PlanShown(payload.text)
             case events.TodosChanged():
                 yield items.TodoList(payload.todos)
             case events.PermissionRequested():

@@ -30,13 +30,13 @@ from supervisor.api.worktree_routes import WorktreeRoutes
 from supervisor.doctor.examination import Doctor
 from supervisor.schedules.scheduler import Scheduler
 from supervisor.state import DaemonState
-from supervisor.status import Status
+from supervisor.status import StatusReporter
 from supervisor.webhooks.repository import Webhooks
 
 
 def build_app(
     daemon: DaemonState,
-    status: Status,
+    status: StatusReporter,
     doctor: Doctor,
     scheduler: Scheduler,
     webhooks: Webhooks,

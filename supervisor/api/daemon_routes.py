@@ -18,7 +18,7 @@ from supervisor.api.route import Route, get, post
 from supervisor.api.session_routes import existing_folder
 from supervisor.doctor.examination import Doctor
 from supervisor.state import DaemonState
-from supervisor.status import Status, require_health
+from supervisor.status import StatusReporter, require_health
 from supervisor.telemetry import memory
 
 
@@ -26,7 +26,7 @@ class DaemonRoutes:
     def __init__(
         self,
         daemon: DaemonState,
-        status: Status,
+        status: StatusReporter,
         doctor: Doctor,
         stop: Callable[[bool], None],
         restart: Callable[[bool], Awaitable[None]],

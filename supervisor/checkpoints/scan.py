@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from supervisor.checkpoints.ignoring import IgnoreRules
 from supervisor.checkpoints.states import ABSENT, Change, FileState, opened_folder, read_state
-from supervisor.checkpoints.store import CheckpointStore, Listing, StoredFile
+from supervisor.checkpoints.store import CheckpointStore, FileListing, StoredFile
 
 MOST_FILES, _DEEPEST = 500_000, 100
 CLOCK_TICK_NS = 20_000_000  # the kernel stamps files from a clock that lags by less than this
@@ -78,7 +78,7 @@ class Scan:
         # In one step, so that a crash keeps both the listing and its changes, or neither.
         if entries != old.entries or not same_rules:
             self._compare(path, old.entries, entries, known=known)
-            self._store.save_listing(self._workspace, path, Listing(rules.digest, entries))
+            self._store.save_listing(self._workspace, path, FileListing(rules.digest, entries))
 
     def _entry(
         self, folder: int, place: str, name: bytes, status: os.stat_result, rules: IgnoreRules

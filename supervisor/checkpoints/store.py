@@ -55,13 +55,13 @@ class StoredFile(NamedTuple):
     state: FileState
 
 
-class Listing(NamedTuple):
+class FileListing(NamedTuple):
     rules: bytes  # the digest of the ignore rules that it was made under
     entries: dict[bytes, StoredFile]
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_listing = msgspec.msgpack.Decoder(Listing).decode
+_decode_listing = msgspec.msgpack.Decoder(FileListing).decode
 _decode_change = msgspec.msgpack.Decoder(Change).decode
 
 
@@ -108,12 +108,12 @@ class CheckpointStore:
                 return zstandard.decompress(row[0])
         raise sqlite3.DatabaseError("a file's stored content is missing or damaged")
 
-    def listing(self, workspace: str, folder: bytes) -> Listing:
+    def listing(self, workspace: str, folder: bytes) -> FileListing:
         query = "SELECT listing FROM folders WHERE workspace = ? AND path = ?"
         row = self._sql.execute(query, (workspace, folder)).fetchone()
-        return _decode_listing(row[0]) if row else Listing(b"", {})
+        return _decode_listing(row[0]) if row else FileListing(b"", {})
 
-    def save_listing(self, workspace: str, folder: bytes, listing: Listing) -> None:
+    def save_listing(self, workspace: str, folder: bytes, listing: FileListing) -> None:
         self._sql.execute("REPLACE INTO folders VALUES (?, ?, ?)", (workspace, folder, _encode(listing)))
 
     def drop_listing(self, workspace: str, folder: bytes) -> None:

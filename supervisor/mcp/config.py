@@ -17,7 +17,7 @@ from hotbed.errors import HotbedError
 from hotbed.protocol.sidecar import Health
 from hotbed.settings import providers
 from hotbed.settings.declared import TurnSettings
-from hotbed.settings.mcp_file import SERVERS_LIMIT, Entry, McpFile, Scalar, parse_entry, parse_oauth
+from hotbed.settings.mcp_file import SERVERS_LIMIT, McpFile, Scalar, ServerEntry, parse_entry, parse_oauth
 from hotbed.settings.network import CA_VARIABLES, PROXY_VARIABLES, network_for
 from hotbed.settings.sources import ServerSandbox, Source, SourceAddress, SourceRules
 from hotbed.settings.start_folder import start_folder
@@ -107,7 +107,7 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
 
 
-def _declaration(name: str, entry: Entry) -> str:
+def _declaration(name: str, entry: ServerEntry) -> str:
     """Without the rules for its tools, whose change is no reason to stop a server."""
     where = entry.command, entry.args, entry.cwd, entry.url, entry.server_url
     return _digest(
@@ -125,7 +125,9 @@ def _declaration(name: str, entry: Entry) -> str:
 class _SourceBuilder:
     """Fills in one entry's variables, and notes the secrets that it meets. Raises ValueError."""
 
-    def __init__(self, name: str, origin: str, entry: Entry, place: Place, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, name: str, origin: str, entry: ServerEntry, place: Place, env: Mapping[str, str]
+    ) -> None:
         self._name, self._origin, self._entry = name, origin, entry
         self._place, self._workspace, self._env = place, place.workspace, env
         self._home = env.get("HOME") or os.path.expanduser("~")

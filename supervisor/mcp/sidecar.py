@@ -53,7 +53,7 @@ class Sidecar:
         self._channel: Channel | None = None
         self._process: ChildProcess | None = None
         self._report = sidecar.HealthReport([], {})
-        self._tasks = PendingRequests[sidecar.TaskResult]()
+        self._tasks = PendingRequests[sidecar.SidecarTaskResult]()
         self._backoff, self._restarts, self._closed = Backoff(), 0, False
 
     def reconcile(self, configured: Configured) -> None:
@@ -183,7 +183,7 @@ class Sidecar:
                 self._on_changed(frame.key)
             case sidecar.HealthReport():
                 self._report = frame
-            case sidecar.TaskResult():
+            case sidecar.SidecarTaskResult():
                 self._tasks.answer(frame.request_id, frame)
             case Spawned():
                 self._children.registry.add(frame.pid, owner=self)
@@ -206,7 +206,7 @@ class Sidecar:
         if exited.result() == EXIT_OTHER_BUILD:  # a call that waited for it would hold up the restart
             self._stop_listening()
         how = describe_exit(exited.result())
-        self._tasks.answer_all(sidecar.TaskResult(0, error=f"the sidecar {how}; see `hotbed logs`"))
+        self._tasks.answer_all(sidecar.SidecarTaskResult(0, error=f"the sidecar {how}; see `hotbed logs`"))
         if not self._closed:
             self._restarts += 1
             delay = self._backoff.failed()

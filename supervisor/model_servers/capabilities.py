@@ -10,7 +10,7 @@ from supervisor.model_servers.facts import NO_FACTS, ModelFacts
 _IDS = {"x-ai": ("xai",), "aws": ("amazon-bedrock",), "google": ("google", "google-vertex")}
 
 
-class Capabilities:
+class ModelCapabilities:
     """Holds the whole copy, so it is kept only for a batch of look-ups."""
 
     def __init__(self, home: Home) -> None:

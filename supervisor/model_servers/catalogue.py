@@ -12,7 +12,7 @@ from hotbed.settings.addresses import is_private
 from hotbed.settings.prices import Rates
 from hotbed.settings.profile import Endpoint
 from hotbed.settings.vendors import VENDORS, input_window
-from supervisor.model_servers.capabilities import Capabilities
+from supervisor.model_servers.capabilities import ModelCapabilities
 from supervisor.model_servers.facts import ModelFacts
 
 FORMAT = 1
@@ -20,12 +20,12 @@ _SOURCE = "the catalogue's"
 _COMPACT_DATE = r"-(20\d\d)(\d\d)(\d\d)(?=[-:]|$)"
 
 
-class Match(Struct, array_like=True, gc=False):
+class NamePattern(Struct, array_like=True, gc=False):
     """Which names mean a model, or belong to a provider."""
 
     kind: Literal["equals", "starts_with", "ends_with", "contains", "regex", "any", "all"]
     text: str
-    parts: "list[Match]"
+    parts: "list[NamePattern]"
 
     def accepts(self, name: str) -> bool:
         match self.kind:
@@ -44,9 +44,9 @@ class Match(Struct, array_like=True, gc=False):
         return all(part.accepts(name) for part in self.parts)
 
 
-class Entry(Struct, array_like=True, gc=False):
+class ModelEntry(Struct, array_like=True, gc=False):
     name: str
-    match: Match
+    match: NamePattern
     window: int
     rates: Rates
     deprecated: bool
@@ -57,7 +57,7 @@ class Seller(Struct):
 
     id: str
     address_pattern: str
-    makes: Match | None  # the names of its own models
+    makes: NamePattern | None  # the names of its own models
     resells: list[str]  # the sellers whose models it also has, at their prices
     entries: Raw  # decoded only when needed
 
@@ -67,13 +67,13 @@ class Export(Struct):
     sellers: list[Seller]
 
 
-class Catalogue:
+class ModelCatalogue:
     """Holds the whole export, so it is kept only for a batch of look-ups."""
 
-    def __init__(self, export: Export, capabilities: Capabilities) -> None:
+    def __init__(self, export: Export, capabilities: ModelCapabilities) -> None:
         self._capabilities = capabilities
         self._sellers = {seller.id: seller for seller in export.sellers}
-        self._entries: dict[str, list[Entry]] = {}
+        self._entries: dict[str, list[ModelEntry]] = {}
 
     def facts(self, server: Endpoint, model: str) -> ModelFacts:
         """Prices are its seller's alone. A window can also go by the model's maker."""
@@ -95,7 +95,7 @@ class Catalogue:
         """The models that its seller still offers."""
         return [entry.name for entry in self._entries_of(self._seller_of(endpoint)) if not entry.deprecated]
 
-    def find(self, seller_id: str, name: str) -> Entry | None:
+    def find(self, seller_id: str, name: str) -> ModelEntry | None:
         seller = self._sellers.get(seller_id)
         for spelling in dict.fromkeys((name, re.sub(_COMPACT_DATE, r"-\1-\2-\3", name))):
             for each in (seller.id, *seller.resells) if seller else ():
@@ -116,13 +116,15 @@ class Catalogue:
     def _makers_window(self, name: str) -> int:
         return next((entry.window for entry in self._by_makers(name) if entry.window), 0)
 
-    def _by_makers(self, name: str) -> Iterator[Entry]:
+    def _by_makers(self, name: str) -> Iterator[ModelEntry]:
         for seller in self._sellers.values():
             if seller.makes and seller.makes.accepts(name) and (entry := self.find(seller.id, name)):
                 yield entry
 
-    def _entries_of(self, seller_id: str) -> list[Entry]:
+    def _entries_of(self, seller_id: str) -> list[ModelEntry]:
         if seller_id not in self._entries:
             seller = self._sellers.get(seller_id)
-            self._entries[seller_id] = msgspec.json.decode(seller.entries, type=list[Entry]) if seller else []
+            self._entries[seller_id] = (
+                msgspec.json.decode(seller.entries, type=list[ModelEntry]) if seller else []
+            )
         return self._entries[seller_id]

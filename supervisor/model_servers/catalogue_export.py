@@ -8,7 +8,7 @@ from genai_prices import types
 from genai_prices.data_snapshot import get_snapshot
 
 from hotbed.settings.prices import Prices, Rate
-from supervisor.model_servers.catalogue import Entry, Export, Match, Seller
+from supervisor.model_servers.catalogue import Export, ModelEntry, NamePattern, Seller
 from supervisor.processes.question import answer_question
 
 _GATEWAY = "openrouter"  # which has a window for many a model whose maker's entry has none
@@ -31,7 +31,7 @@ def _seller(provider: types.Provider, gateway_windows: dict[str, int]) -> Seller
         is_own = provider.model_match is not None and provider.model_match.is_match(model.id)
         window = model.context_window or (gateway_windows.get(model.id, 0) if is_own else 0)
         rates = tuple(_rates(model))
-        entries.append(Entry(model.id, _match(model.match), window, rates, bool(model.deprecated)))
+        entries.append(ModelEntry(model.id, _match(model.match), window, rates, bool(model.deprecated)))
     return Seller(
         provider.id,
         provider.api_pattern,
@@ -41,22 +41,22 @@ def _seller(provider: types.Provider, gateway_windows: dict[str, int]) -> Seller
     )
 
 
-def _match(clause: types.MatchLogic) -> Match:
+def _match(clause: types.MatchLogic) -> NamePattern:
     match clause:
         case types.ClauseEquals():
-            return Match("equals", clause.equals.lower(), [])
+            return NamePattern("equals", clause.equals.lower(), [])
         case types.ClauseStartsWith():
-            return Match("starts_with", clause.starts_with.lower(), [])
+            return NamePattern("starts_with", clause.starts_with.lower(), [])
         case types.ClauseEndsWith():
-            return Match("ends_with", clause.ends_with.lower(), [])
+            return NamePattern("ends_with", clause.ends_with.lower(), [])
         case types.ClauseContains():
-            return Match("contains", clause.contains.lower(), [])
+            return NamePattern("contains", clause.contains.lower(), [])
         case types.ClauseRegex():
-            return Match("regex", clause.regex, [])
+            return NamePattern("regex", clause.regex, [])
         case types.ClauseOr():
-            return Match("any", "", [_match(part) for part in clause.or_])
+            return NamePattern("any", "", [_match(part) for part in clause.or_])
         case types.ClauseAnd():
-            return Match("all", "", [_match(part) for part in clause.and_])
+            return NamePattern("all", "", [_match(part) for part in clause.and_])
 
 
 def _rates(model: types.ModelInfo) -> Iterator[Rate]:

@@ -11,8 +11,8 @@ import structlog
 
 from cache.durable import make_folders, replacing
 from hotbed.settings.home import Home
-from supervisor.model_servers.capabilities import Capabilities
-from supervisor.model_servers.catalogue import FORMAT, Catalogue, Export
+from supervisor.model_servers.capabilities import ModelCapabilities
+from supervisor.model_servers.catalogue import FORMAT, Export, ModelCatalogue
 from supervisor.processes.children import Children
 from supervisor.processes.question import ask_program
 
@@ -30,15 +30,15 @@ class CatalogueFile:
         self._failed = False
         self.was_read = False  # by the latest `current`
 
-    def current(self) -> Catalogue:
+    def current(self) -> ModelCatalogue:
         """Never waits. It is that of an older package, or empty, until the export is done."""
         export = self._read()
         self.was_read = export is not None
         if export is None or export.stamp != package_stamp():
             asyncio.get_running_loop().call_later(DELAY_S, self._export_if_stale)
-        return Catalogue(export or Export("", []), Capabilities(self._home))
+        return ModelCatalogue(export or Export("", []), ModelCapabilities(self._home))
 
-    async def whole(self) -> Catalogue:
+    async def whole(self) -> ModelCatalogue:
         """Waits only if there has never been an export."""
         catalogue = self.current()
         if self.was_read:

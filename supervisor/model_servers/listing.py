@@ -23,7 +23,7 @@ class KeyRefused(NoAnswer):
     pass
 
 
-class Listing(Struct):
+class ServerListing(Struct):
     base_url: str  # with /v1, if that is where the list was
     models: dict[str, ModelFacts]
     aliases: dict[str, str]
@@ -62,7 +62,7 @@ async def fetch_listing(endpoint: Endpoint) -> ModelListing | None:
 
 async def fetch_models(
     endpoint: Endpoint, timeout_s: float = TIMEOUT_S, *, check_key: bool = False
-) -> Listing | None:
+) -> ServerListing | None:
     """None if the server has no list. With `check_key` it may raise KeyRefused."""
     dialect, given = endpoint.dialect, endpoint.base_url
     if dialect.listing == "none":
@@ -97,8 +97,8 @@ def _route(endpoint: Endpoint, base_url: str) -> tuple[str, str]:
     return url._replace(query="limit=1000").geturl() if is_paged else base_url, "/v1/models"
 
 
-def _listing(base_url: str, entries: list[Document]) -> Listing:
-    listing = Listing(base_url, {}, {}, set())
+def _listing(base_url: str, entries: list[Document]) -> ServerListing:
+    listing = ServerListing(base_url, {}, {}, set())
     for entry in entries:
         if (name := entry.get("id")) and isinstance(name, str):
             facts = facts_in(entry)
@@ -110,7 +110,7 @@ def _listing(base_url: str, entries: list[Document]) -> Listing:
     return listing
 
 
-async def _completed(endpoint: Endpoint, listing: Listing) -> Listing:
+async def _completed(endpoint: Endpoint, listing: ServerListing) -> ServerListing:
     """With what some servers say only elsewhere."""
     root, models = without_version(endpoint.base_url), listing.models
     if _LLAMA_SERVER in listing.owners and len(models) == 1 and not any(f.window for f in models.values()):

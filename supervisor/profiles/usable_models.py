@@ -18,7 +18,7 @@ from hotbed.settings.profile import OLLAMA, SCRIPTED, Endpoint
 from hotbed.settings.short_names import matching
 from hotbed.settings.vendors import VENDORS
 from supervisor.model_servers import ollama
-from supervisor.model_servers.catalogue import Catalogue
+from supervisor.model_servers.catalogue import ModelCatalogue
 from supervisor.model_servers.client import NoAnswer
 from supervisor.model_servers.cloud_tokens import TokenRequest
 from supervisor.model_servers.facts import NO_FACTS, ModelFacts
@@ -232,7 +232,7 @@ class CallersProviders:
             listed = listed | await ollama.facts_of(endpoint, listed)
         return _Offer("ready", f"{place} answers.", endpoint, listed)
 
-    def _models_in(self, provider: str, offer: _Offer, catalogue: Catalogue | None) -> Listed:
+    def _models_in(self, provider: str, offer: _Offer, catalogue: ModelCatalogue | None) -> Listed:
         if offer.endpoint is None or (offer.state == "unreachable" and is_nearby(offer.endpoint)):
             return {}
         listed = offer.listed or {}
@@ -242,7 +242,9 @@ class CallersProviders:
         usable = {name: facts for name, facts in listed.items() if _can_be_an_agent(name, facts)}
         return dict.fromkeys(self._known[provider].models, NO_FACTS) | usable
 
-    def _usable(self, provider: str, offer: _Offer, catalogue: Catalogue, default: str) -> list[UsableModel]:
+    def _usable(
+        self, provider: str, offer: _Offer, catalogue: ModelCatalogue, default: str
+    ) -> list[UsableModel]:
         if (server := offer.endpoint) is None:
             return []
         listed, models = self._models_in(provider, offer, catalogue), []

@@ -19,7 +19,7 @@ from hotbed.errors import HotbedError
 from hotbed.failpoints import failpoint
 from hotbed.protocol.events import now
 from supervisor.schedules.cron import Cron
-from supervisor.store.schedule_table import Definition, Progress, ScheduleTable, StoredRun
+from supervisor.store.schedule_table import Definition, ScheduleProgress, ScheduleTable, StoredRun
 
 log = structlog.get_logger()
 MOST_SCHEDULES, MOST_FOR_A_TOKEN = 1000, 100
@@ -57,17 +57,17 @@ class Scheduler:
     def names(self) -> list[str]:
         return list(self._table.tokens_by_name())
 
-    def get(self, name: str) -> tuple[Definition, Progress]:
+    def get(self, name: str) -> tuple[Definition, ScheduleProgress]:
         definition, progress = self._table.definition(name), self._table.progress(name)
         if definition is None or progress is None:
             raise no_such_schedule(name)
         return definition, progress
 
-    def is_paused(self, progress: Progress) -> bool:
+    def is_paused(self, progress: ScheduleProgress) -> bool:
         return progress.paused or progress.home != self._home
 
     async def add(self, definition: Definition) -> None:
-        progress = Progress(self._home, 0, None)
+        progress = ScheduleProgress(self._home, 0, None)
         _move_past(self._clock(), definition, progress)
         if progress.due_at is None:
             raise HotbedError("bad_request", f"{definition.cron!r} names a time that never comes.")
@@ -162,7 +162,7 @@ class Scheduler:
             await self._start(definition, progress)
             return progress.due_at
 
-    async def _start(self, definition: Definition, progress: Progress) -> StoredRun:
+    async def _start(self, definition: Definition, progress: ScheduleProgress) -> StoredRun:
         local = Cron(definition.cron, definition.time_zone).local(self._clock())
         progress.last_run = StoredRun(f"{definition.name}-{local:%Y%m%d-%H%M}-{os.urandom(3).hex()}", now())
         await self._table.save(definition.name, progress)
@@ -170,7 +170,7 @@ class Scheduler:
         await self._submit(definition, progress)
         return progress.last_run
 
-    async def _submit(self, definition: Definition, progress: Progress) -> None:
+    async def _submit(self, definition: Definition, progress: ScheduleProgress) -> None:
         assert progress.last_run is not None
         await self._runs.submit(definition, progress.last_run.session_id)
         failpoint("schedules.run_submitted")
@@ -178,7 +178,7 @@ class Scheduler:
         await self._table.save(definition.name, progress)
         log.info("schedule_ran", schedule=definition.name, session_id=progress.last_run.session_id)
 
-    async def _skip_missed(self, definition: Definition, progress: Progress) -> None:
+    async def _skip_missed(self, definition: Definition, progress: ScheduleProgress) -> None:
         if progress.last_run:
             progress.last_run.is_submitted = True
         _move_past(max(self._clock(), progress.checked_at), definition, progress)
@@ -206,7 +206,7 @@ def no_such_schedule(name: str) -> HotbedError:
     return HotbedError("schedule_not_found", f"There is no schedule {name!r}. See `hotbed schedule list`.")
 
 
-def _move_past(moment: float, definition: Definition, progress: Progress) -> None:
+def _move_past(moment: float, definition: Definition, progress: ScheduleProgress) -> None:
     times = Cron(definition.cron, definition.time_zone).times_after(moment)
     unserved = (each for each in times if each not in progress.served)
     progress.checked_at, progress.due_at = moment, None if progress.paused else next(unserved, None)

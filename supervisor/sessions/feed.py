@@ -29,7 +29,7 @@ def framed(event_id: bytes, event: EncodedEvent) -> bytes:
     return b"id: %b\nevent: %b\ndata: %b\n\n" % (event_id, event.event_type.encode(), event.json)
 
 
-class Feed:
+class TurnFeed:
     """A turn's events, numbered. Memory holds the latest; a reader that falls behind reads the log."""
 
     def __init__(

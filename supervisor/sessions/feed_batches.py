@@ -21,7 +21,7 @@ from hotbed.protocol.events import (
 from hotbed.protocol.records import StoredEvent
 from supervisor.sessions.feed import EncodedEvent, encoded, framed
 from supervisor.sessions.session import LiveSession
-from supervisor.store.feed_store import Batch, FeedRow, FeedState, MarkKey, RowKind
+from supervisor.store.feed_store import FeedCommit, FeedRow, FeedState, MarkKey, RowKind
 
 STATE, CREATING, REMOVING = ":state", ":creating", ":removing"  # subjects of marks, beside the turns' ids
 DELTAS = MODEL_OUTPUT | LIVE_TEXT
@@ -106,9 +106,9 @@ class BatchBuilder:
         pending.kind = pending.kind or RowKind.OTHER
         return pending
 
-    def take(self) -> Batch:
+    def take(self) -> FeedCommit:
         self.sort_arrived()
-        batch = Batch(self.position, self.position, now(), [], {}, {})
+        batch = FeedCommit(self.position, self.position, now(), [], {}, {})
         for pending in self._pending.values():
             if pending.session is None:
                 batch.removed[pending.session_id] = self.position

@@ -28,7 +28,7 @@ from supervisor.sessions.feed import EncodedEvent
 from supervisor.sessions.feed_batches import CREATING, DELTAS, REMOVING, BatchBuilder
 from supervisor.sessions.session import LiveSession
 from supervisor.store.errors import is_damaged, storage_failure
-from supervisor.store.feed_store import Batch, FeedRow, FeedState, FeedStore
+from supervisor.store.feed_store import FeedCommit, FeedRow, FeedState, FeedStore
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -57,11 +57,11 @@ class GlobalFeed:
         self._store, self._thread = store, ThreadPoolExecutor(1, "feed")
         self._builder = BatchBuilder(self.found, state_of, folder_of)
         self._starts_afresh = True
-        self._unstored: Batch | None = None  # its commit failed
+        self._unstored: FeedCommit | None = None  # its commit failed
         self._committing = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
-        self._recent: deque[tuple[Batch, int]] = deque()  # with their sizes
+        self._recent: deque[tuple[FeedCommit, int]] = deque()  # with their sizes
         self._readers = 0
         self._moved = asyncio.Event()
 
@@ -238,12 +238,12 @@ class GlobalFeed:
             if self._unstored or self._starts_afresh:
                 self._commit_soon()
 
-    async def _write(self, batch: Batch) -> None:
+    async def _write(self, batch: FeedCommit) -> None:
         with self._storing(batch):
             await self._in_thread(lambda: self._store.append(batch))
 
     @contextlib.contextmanager
-    def _storing(self, batch: Batch) -> Iterator[None]:
+    def _storing(self, batch: FeedCommit) -> Iterator[None]:
         """Readers get the batch if the block succeeds. Otherwise it is kept, to be tried again."""
         try:
             yield
@@ -270,7 +270,7 @@ class GlobalFeed:
         self._recent.clear()
         self._wake()
 
-    def _keep_recent(self, batch: Batch) -> None:
+    def _keep_recent(self, batch: FeedCommit) -> None:
         recent = self._recent
         recent.append((batch, sum(len(row.frames) for row in batch.rows)))
         while len(recent) > _RECENT_BATCHES or sum(size for _, size in recent) > _RECENT_BYTES:

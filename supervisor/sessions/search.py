@@ -14,7 +14,7 @@ from hotbed.settings.home import Home
 from supervisor.sessions.session import LiveSession
 from supervisor.store.database import Database
 from supervisor.store.errors import is_damaged, storage_failure
-from supervisor.store.search_index import Match, SearchIndex, discard_index
+from supervisor.store.search_index import SearchIndex, SearchMatch, discard_index
 from supervisor.store.session_filter import SessionFilter
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class SessionSearch:
             with contextlib.suppress(HotbedError):
                 await self._use(lambda index: index.update([session_id]))
 
-    async def find(self, text: str, chosen: SessionFilter, skip: int, limit: int) -> list[Match]:
+    async def find(self, text: str, chosen: SessionFilter, skip: int, limit: int) -> list[SearchMatch]:
         """Raises HotbedError."""
         terms = [term for term in dict.fromkeys(text.split()) if has_words(term)]
         if len(terms) > _MOST_TERMS:

@@ -67,7 +67,7 @@ class FeedState(Struct):
         return cls(start, start)
 
 
-class Batch(Struct):
+class FeedCommit(Struct):
     """One commit."""
 
     after: int
@@ -104,7 +104,7 @@ class FeedStore:
             writer.execute("UPDATE state SET open_in_boot = ?", (boot_id(),))
         return FeedState(found[0], found[1], found[2], bool(found[3]), marks)
 
-    def append(self, batch: Batch, *, wait: bool = True) -> None:
+    def append(self, batch: FeedCommit, *, wait: bool = True) -> None:
         """Only the first after a start is synced. Without `wait`, another program's lock is an error at once."""
         failpoint("feed.append")
         writer = self._create(batch.after) if batch.starts_afresh or self._writer is None else self._writer

@@ -36,7 +36,7 @@ class StoredRun(Struct):
     is_submitted: bool = False  # until then, it is owed
 
 
-class Progress(Struct):
+class ScheduleProgress(Struct):
     """How far a schedule has come. Times are Unix times."""
 
     home: str  # the state folder in which it runs. In a copy at another path it is paused
@@ -49,7 +49,7 @@ class Progress(Struct):
 
 
 _decode_definition = msgspec.json.Decoder(Definition).decode
-_decode_progress = msgspec.json.Decoder(Progress).decode
+_decode_progress = msgspec.json.Decoder(ScheduleProgress).decode
 
 
 class ScheduleTable:
@@ -63,7 +63,7 @@ class ScheduleTable:
         found = self._database.read("SELECT definition FROM schedules WHERE name = ?", name)
         return _decode_definition(found[0][0]) if found else None
 
-    def progress(self, name: str) -> Progress | None:
+    def progress(self, name: str) -> ScheduleProgress | None:
         found = self._database.read("SELECT progress, from_backup FROM schedules WHERE name = ?", name)
         if not found:
             return None
@@ -71,7 +71,7 @@ class ScheduleTable:
         progress.from_backup = bool(found[0][1])
         return progress
 
-    async def insert(self, definition: Definition, progress: Progress) -> None:
+    async def insert(self, definition: Definition, progress: ScheduleProgress) -> None:
         """Does nothing if its token has been revoked meanwhile."""
         query = (
             "INSERT INTO schedules (name, token, definition, progress) SELECT ?, ?, ?, ? "
@@ -80,7 +80,7 @@ class ScheduleTable:
         token, documents = definition.token, map(msgspec.json.encode, (definition, progress))
         await self._database.write((query, (definition.name, token, *documents, token, token)))
 
-    async def save(self, name: str, progress: Progress) -> None:
+    async def save(self, name: str, progress: ScheduleProgress) -> None:
         query = "UPDATE schedules SET progress = ?, from_backup = 0 WHERE name = ?"
         await self._database.write((query, (msgspec.json.encode(progress), name)))
 

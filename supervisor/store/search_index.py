@@ -44,7 +44,7 @@ _BATCH = 64  # sessions that are checked for another term at once
 _QUICK_TO_REWRITE_BYTES = 8 << 20
 
 
-class Match(NamedTuple):
+class SearchMatch(NamedTuple):
     session_id: str
     snippet: str
 
@@ -95,7 +95,7 @@ class SearchIndex:
                 self._db.execute("INSERT INTO words (words) VALUES ('optimize')")
             self._has_removed_words = False
 
-    def find(self, terms: list[str], among: set[str] | None, skip: int, limit: int) -> list[Match]:
+    def find(self, terms: list[str], among: set[str] | None, skip: int, limit: int) -> list[SearchMatch]:
         """The sessions that have every term, by how recently the rarest of them was said."""
         rarest, *others = sorted(terms, key=self._frequency) if len(terms) > 1 else terms
         found: list[_Candidate] = []
@@ -105,7 +105,7 @@ class SearchIndex:
                     batch = self._having(term, batch)
                 found += batch
         page = found[skip : skip + limit]
-        return [Match(each.session_id, snippet(self._text(each.message), rarest)) for each in page]
+        return [SearchMatch(each.session_id, snippet(self._text(each.message), rarest)) for each in page]
 
     def _connect(self) -> sqlite3.Connection:
         """With no write-ahead log, in which a removed session's text would stay."""

@@ -14,7 +14,7 @@ _NOTICES_AT_ONCE, _FAILURES_SHOWN = 100, 10
 _DROPPED = f"It was dropped, since {MOST_PENDING} later messages were waiting."
 
 
-class Notice(NamedTuple):
+class WebhookNotice(NamedTuple):
     number: int
     session_id: str
     input_id: str
@@ -53,9 +53,9 @@ class WebhookTables:
                 ("DELETE FROM webhook_notices WHERE NOT EXISTS (SELECT 1 FROM webhooks)", ()),
             )
 
-    def notices(self) -> list[Notice]:
-        query = f"SELECT {', '.join(Notice._fields)} FROM webhook_notices ORDER BY number LIMIT ?"
-        return list(map(Notice._make, self._database.read(query, _NOTICES_AT_ONCE)))
+    def notices(self) -> list[WebhookNotice]:
+        query = f"SELECT {', '.join(WebhookNotice._fields)} FROM webhook_notices ORDER BY number LIMIT ?"
+        return list(map(WebhookNotice._make, self._database.read(query, _NOTICES_AT_ONCE)))
 
     async def replace_notices(self, through: int, deliveries: Collection[Delivery]) -> None:
         """A message that a webhook has had is left out."""

@@ -12,7 +12,7 @@ from cache.log import LogError, LogFrame, Position, read_frames
 from hotbed.processes.descriptors import out_of_descriptors
 from hotbed.protocol.events import TERMINAL, RunFailed
 from hotbed.protocol.records import Events, StoredEvent
-from supervisor.sessions.feed import EncodedEvent, Feed, encoded
+from supervisor.sessions.feed import EncodedEvent, TurnFeed, encoded
 from supervisor.store.rows import SEQUENCE_JUMP, TurnRow, position
 from supervisor.store.session import StoredSession
 from supervisor.store.shared_results import with_result
@@ -52,7 +52,7 @@ def _page(
     return page, start
 
 
-async def follow(path: str, row: TurnRow, feed: Feed, after: int) -> AsyncIterator[list[EncodedEvent]]:
+async def follow(path: str, row: TurnRow, feed: TurnFeed, after: int) -> AsyncIterator[list[EncodedEvent]]:
     """Batches of the events after that sequence, ending with the terminal one."""
     read_to: Position | None = None
     while not 0 < feed.ended_at <= after:
@@ -98,9 +98,9 @@ def follow_closed(session: StoredSession, row: TurnRow, after: int) -> AsyncIter
     return follow(journal.path, row, _finished_feed(row), after)
 
 
-def _finished_feed(row: TurnRow) -> Feed:
+def _finished_feed(row: TurnRow) -> TurnFeed:
     """The database keeps the terminal event, so that a stream ends properly whatever the log's state."""
-    feed = Feed(row.session_id, row.input_id)
+    feed = TurnFeed(row.session_id, row.input_id)
     lost = RunFailed("interrupted", "Its end was not stored.")
     terminal = msgspec.json.decode(row.terminal, type=StoredEvent) if row.terminal else None
     feed.skip_to(terminal.sequence - 1 if terminal else SEQUENCE_JUMP)

@@ -9,7 +9,7 @@ from hotbed.protocol import events
 from hotbed.protocol.frames import EventFrame, Resume
 from supervisor.checkpoints.recording import Recording
 from supervisor.runners.pool import Pool
-from supervisor.sessions.feed import Feed
+from supervisor.sessions.feed import TurnFeed
 from supervisor.store.index import steered_into
 from supervisor.turns.context import TurnContext
 
@@ -25,7 +25,7 @@ class RunEvents:
     ) -> None:
         self.running_calls = len(resume.announced) if resume else 0
         self.offered: dict[str, TurnContext] = {}  # steers, by input_id
-        self.steers_taken: list[Feed] = []
+        self.steers_taken: list[TurnFeed] = []
         self._turn, self._writer, self._timing = turn, turn.writer, turn.timing
         self._pool, self._recording = pool, recording
         self._resume, self._sidecar_reused = resume, sidecar_reused

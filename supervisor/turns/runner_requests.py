@@ -22,7 +22,7 @@ from hotbed.protocol.frames import (
 )
 from supervisor.checkpoints.recording import Recording
 from supervisor.profiles.resolved import Resolved
-from supervisor.sessions.feed import Feed
+from supervisor.sessions.feed import TurnFeed
 from supervisor.turns.approvals import TURN_OVER
 from supervisor.turns.caller_tools import ask_caller
 from supervisor.turns.compactions import CompactionClaim
@@ -40,7 +40,7 @@ class RunnerRequests:
         watchdog: Watchdog,
         recording: Recording,
         jobs: JobRequests,
-        steers_taken: list[Feed],
+        steers_taken: list[TurnFeed],
     ) -> None:
         self._profiles, self._resolved = parts.profiles, resolved
         self._rules, self._jobs = parts.rules, jobs

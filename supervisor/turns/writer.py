@@ -21,7 +21,7 @@ from hotbed.protocol.events import (
 from hotbed.protocol.fold import LoggedTurn
 from hotbed.protocol.frames import EventFrame, TurnKind
 from hotbed.protocol.records import Content, Events, StoredEvent, UserMessage, WaitingRecord, text_of
-from supervisor.sessions.feed import EncodedEvent, Feed
+from supervisor.sessions.feed import EncodedEvent, TurnFeed
 from supervisor.store.database import Database, save_asides_end, save_notice, save_turn
 from supervisor.store.errors import STORAGE_ERRORS, storage_failure
 from supervisor.store.index import read_turn, title_from
@@ -50,7 +50,7 @@ class TurnWriter:
         on_failure: Callable[[HotbedError], None],
     ) -> None:
         self.row, self.content, self._kind = row, content, kind
-        self.feed = Feed(row.session_id, row.input_id, on_event)
+        self.feed = TurnFeed(row.session_id, row.input_id, on_event)
         self.journal = session.asides if row.aside else session.journal
         self.terminal: StoredEvent | None = None
         self.end_tried: asyncio.Future[None] = asyncio.get_running_loop().create_future()

@@ -8,7 +8,7 @@ from hotbed.protocol.events import PermissionRequested, Question, RunCompleted, 
 from hotbed.protocol.records import StoredEvent
 from hotbed.protocol.replies import ErrorDetail
 from hotbed.protocol.webhooks import Message, MessageType, RequestSummary, TurnReport
-from supervisor.store.webhook_tables import Notice
+from supervisor.store.webhook_tables import WebhookNotice
 
 _LONGEST_TEXT, _LONGEST_CHOICE, _MOST_CHOICES = 2000, 200, 20
 _BY_STATUS: dict[str, MessageType] = {
@@ -18,7 +18,7 @@ _BY_STATUS: dict[str, MessageType] = {
 }
 
 
-def message_of(notice: Notice) -> tuple[str, Message] | None:
+def message_of(notice: WebhookNotice) -> tuple[str, Message] | None:
     """With its id, which is the same whenever it is made. None for a steer that another turn took in."""
     event = msgspec.json.decode(notice.event, type=StoredEvent)
     payload, metadata = decode_payload(event.event_type, event.payload), notice.metadata_json or "{}"

@@ -14,7 +14,7 @@ from hotbed.protocol.webhooks import DeliveryFailure, WebhookInfo
 from hotbed.settings.home import Home
 from supervisor.profiles.resolver import Profiles
 from supervisor.store.database import Database
-from supervisor.store.webhook_tables import Delivery, Notice, WebhookTables
+from supervisor.store.webhook_tables import Delivery, WebhookNotice, WebhookTables
 from supervisor.webhooks.endpoints import SECRET_PREFIX, Webhook, read_webhooks, save_webhooks
 from supervisor.webhooks.messages import message_of
 from supervisor.webhooks.sender import Sender
@@ -124,7 +124,7 @@ class Webhooks:
                 for sender in self._senders.values():
                     sender.wake()
 
-    def _deliveries_of(self, notice: Notice) -> list[Delivery]:
+    def _deliveries_of(self, notice: WebhookNotice) -> list[Delivery]:
         try:
             found = message_of(notice)
         except (ValueError, RecursionError) as error:  # one damaged row must not hold up the rest

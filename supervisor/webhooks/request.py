@@ -18,17 +18,19 @@ from supervisor.webhooks.endpoints import Webhook
 _TIMEOUT_S = 15
 
 
-class Failure(NamedTuple):
+class RequestFailure(NamedTuple):
     error: str  # never has the URL, which may be a secret
     retry_after_s: float = 0
     is_final: bool = False
 
 
-async def post(webhook: Webhook, message_id: str, body: bytes, env: Mapping[str, str]) -> Failure | None:
+async def post(
+    webhook: Webhook, message_id: str, body: bytes, env: Mapping[str, str]
+) -> RequestFailure | None:
     """`env` names any proxy and certificates. The answer's body is never read."""
     network = network_for(webhook.url, env)
     if network.proxy and not network.proxy.startswith("http://"):
-        return Failure("A webhook can go through an http:// proxy only. List its host in NO_PROXY.")
+        return RequestFailure("A webhook can go through an http:// proxy only. List its host in NO_PROXY.")
     try:
         secure = webhook.origin.startswith("https:")
         tls = await asyncio.to_thread(client_context, network.ca_file, network.ca_dir) if secure else True
@@ -44,16 +46,18 @@ async def post(webhook: Webhook, message_id: str, body: bytes, env: Mapping[str,
         ) as response:
             return _failure_of(response)
     except TimeoutError:
-        return Failure(f"No answer came within {_TIMEOUT_S} s.")
+        return RequestFailure(f"No answer came within {_TIMEOUT_S} s.")
     except aiohttp.ClientConnectorCertificateError as error:
-        return Failure(f"Its certificate is not trusted: {error.certificate_error}")
+        return RequestFailure(f"Its certificate is not trusted: {error.certificate_error}")
     except aiohttp.ClientConnectorDNSError:
-        return Failure("Its host name could not be resolved.")
+        return RequestFailure("Its host name could not be resolved.")
     except aiohttp.ClientSSLError:
-        return Failure("The TLS handshake failed.")
+        return RequestFailure("The TLS handshake failed.")
     except (aiohttp.ClientError, OSError, ValueError) as error:
         number = error.errno if isinstance(error, OSError) else None
-        return Failure(f"The request failed: {os.strerror(number) if number else type(error).__name__}.")
+        return RequestFailure(
+            f"The request failed: {os.strerror(number) if number else type(error).__name__}."
+        )
 
 
 def _headers(webhook: Webhook, message_id: str, body: bytes) -> dict[str, str]:
@@ -68,10 +72,12 @@ def _headers(webhook: Webhook, message_id: str, body: bytes) -> dict[str, str]:
     }
 
 
-def _failure_of(response: aiohttp.ClientResponse) -> Failure | None:
+def _failure_of(response: aiohttp.ClientResponse) -> RequestFailure | None:
     if 200 <= response.status < 300:
         return None
     if 300 <= response.status < 400:
-        return Failure(f"It answered {response.status}, and no redirect is followed. Give the final URL.")
+        return RequestFailure(
+            f"It answered {response.status}, and no redirect is followed. Give the final URL."
+        )
     wait_s = delay_in_headers({name.lower(): value for name, value in response.raw_headers}) or 0
-    return Failure(f"It answered {response.status}.", wait_s, is_final=response.status == 410)
+    return RequestFailure(f"It answered {response.status}.", wait_s, is_final=response.status == 410)

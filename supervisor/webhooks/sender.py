@@ -16,7 +16,7 @@ from hotbed.protocol.webhooks import Message
 from supervisor.sessions.repository import new_id
 from supervisor.store.webhook_tables import Delivery, WebhookTables
 from supervisor.webhooks.endpoints import Webhook
-from supervisor.webhooks.request import Failure, post
+from supervisor.webhooks.request import RequestFailure, post
 
 log = structlog.get_logger()
 _AT_ONCE = 8
@@ -43,7 +43,7 @@ class Sender:
             self.task.cancel()
         self.wake()
 
-    async def test(self) -> Failure | None:
+    async def test(self) -> RequestFailure | None:
         """One attempt. If it arrives, so may those that wait, and they are tried at once."""
         message = Message("webhook.test", now(), {"webhook": self.webhook.name})
         failure = await post(self.webhook, f"msg_{new_id()}", msgspec.json.encode(message), self._env())

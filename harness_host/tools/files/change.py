@@ -31,7 +31,7 @@ class ChangingTool(PathTool[A]):
         return await asyncio.to_thread(work)
 
     def present_content(self, path: str) -> bytes | None:
-        """For a preview, so without a lock. None if there is no file. Raises Unavailable."""
+        """For a preview, so without a lock. None if there is no file. Raises NoPreview."""
         if not os.path.lexists(path):
             return None
         try:
@@ -40,8 +40,8 @@ class ChangingTool(PathTool[A]):
                     return read_all(descriptor)
         except (OSError, ToolError):
             pass  # the call itself reports it
-        raise Unavailable
+        raise NoPreview
 
 
-class Unavailable(Exception):
+class NoPreview(Exception):
     """The file cannot be shown."""

@@ -3,7 +3,7 @@
 from functools import partial
 
 from harness_host.tools.base import Action, Observed, ToolContext, ToolError
-from harness_host.tools.files.change import ChangingTool, Unavailable
+from harness_host.tools.files.change import ChangingTool, NoPreview
 from harness_host.tools.files.descriptors import explained
 from harness_host.tools.files.difference import changed_lines
 from harness_host.tools.files.edit_arguments import EditArguments, Replacement, replaced_in_order
@@ -40,7 +40,7 @@ class Edit(ChangingTool[EditArguments]):
         try:
             old = self.present_content(path)
             return None if old is None else self.diff(path, old, replaced_in_order(old, replacements)[0])
-        except Unavailable:
+        except NoPreview:
             return None
         except ToolError:
             if self.context.settings.editor_id:  # the text may be in an unsaved buffer

@@ -9,7 +9,7 @@ import sys
 _OF_THE_CONTENT = ("security.ima", "security.evm")  # digests that the kernel keeps itself
 
 
-class Metadata:
+class FileMetadata:
     def __init__(self, descriptor: int) -> None:
         self._status = os.fstat(descriptor)
         self._attributes = _attributes(descriptor)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from harness_host.tools.base import ToolError
 from harness_host.tools.files.descriptors import create_synced, opened_folder, opened_in, read_all, remove
-from harness_host.tools.files.metadata import Metadata
+from harness_host.tools.files.metadata import FileMetadata
 from harness_host.tools.files.overwrite import Copies
 
 FILE_BYTES = 32_000_000
@@ -103,7 +103,7 @@ class FileUpdate:
             raise PermissionError(errno.EACCES, "the file is not writable")
         if status.st_size > FILE_BYTES:
             raise ToolError(f"{self.path} is larger than {FILE_BYTES} bytes. Change it with bash.")
-        old, metadata = read_all(descriptor), Metadata(descriptor)
+        old, metadata = read_all(descriptor), FileMetadata(descriptor)
         new = self.change(old)
         if new == old:
             return True

@@ -4,7 +4,7 @@ from functools import partial
 
 from harness_host.tools.arguments import Arguments
 from harness_host.tools.base import Action, Observed, ToolContext, ToolError
-from harness_host.tools.files.change import ChangingTool, Unavailable
+from harness_host.tools.files.change import ChangingTool, NoPreview
 from harness_host.tools.files.descriptors import explained
 from harness_host.tools.files.difference import difference
 from harness_host.tools.files.line_endings import in_style_of
@@ -48,7 +48,7 @@ class Write(ChangingTool[WriteArguments]):
     def _preview(self, path: str, call: WriteArguments) -> CallDiff | None:
         try:
             old = self.present_content(path)
-        except Unavailable:
+        except NoPreview:
             return None
         return self.diff(path, old, in_style_of(old or b"", call.content.encode()))
 

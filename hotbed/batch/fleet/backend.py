@@ -24,7 +24,7 @@ from hotbed.batch.fleet.connection import connect
 from hotbed.batch.fleet.messages import WORKFLOW, Assignment, Outcome, is_contained
 from hotbed.batch.fleet.parts import unpack
 from hotbed.batch.fleet.workflow import MOST_ATTEMPTS
-from hotbed.batch.output_folder import Run
+from hotbed.batch.output_folder import TaskRun
 from hotbed.batch.results import Finished, without_work
 from hotbed.batch.tasks import Task
 from hotbed.errors import HotbedError
@@ -65,7 +65,7 @@ class Fleet:
             (await self._persist(lambda: self._client.workflow_service.describe_task_queue(request))).pollers
         )
 
-    async def run(self, run: Run, task: Task, *, is_new: bool) -> Finished:
+    async def run(self, run: TaskRun, task: Task, *, is_new: bool) -> Finished:
         if not (is_new or is_contained(task)) and await self._is_forgotten(run):
             return without_work(
                 task.id, "unknown", "forgotten", f"Temporal no longer knows it. {_MAY_HAVE_ACTED}"
@@ -96,7 +96,7 @@ class Fleet:
             task.id, "unknown", "worker_lost", f"It began, and {outcome.cause}. {_MAY_HAVE_ACTED}"
         )
 
-    async def stop(self, run: Run) -> None:
+    async def stop(self, run: TaskRun) -> None:
         handle, is_told = self._client.get_workflow_handle(run.id), False
         try:
             async with asyncio.timeout(_STOP_S):
@@ -111,15 +111,15 @@ class Fleet:
                     "Temporal was not told to stop every task. Try again with --cancel.", always=True
                 )
 
-    async def discard(self, run: Run) -> None:
+    async def discard(self, run: TaskRun) -> None:
         await asyncio.to_thread(shutil.rmtree, self._store / run.id, ignore_errors=True)
 
-    def _make_folder(self, run: Run) -> None:
+    def _make_folder(self, run: TaskRun) -> None:
         """As open as the store is, since the workers may be other users."""
         (folder := self._store / run.id).mkdir(exist_ok=True)
         shutil.copymode(self._store, folder)
 
-    async def _join(self, run: Run, task: Task) -> Outcome:
+    async def _join(self, run: TaskRun, task: Task) -> Outcome:
         payload = Assignment(run.id, self._batch, task, str(self._store), self._heartbeat_timeout_s).encoded()
 
         async def start() -> None:
@@ -142,7 +142,7 @@ class Fleet:
             raise
         return Outcome.decoded(await self._persist(self._client.get_workflow_handle(run.id).result))
 
-    async def _is_forgotten(self, run: Run) -> bool:
+    async def _is_forgotten(self, run: TaskRun) -> bool:
         if time.time() - run.started_at < _SHORTEST_RETENTION_S:
             return False
         try:

@@ -32,13 +32,13 @@ _THEME = Theme(
 _NARROWEST = 10
 
 
-class Block(NamedTuple):
+class ScreenBlock(NamedTuple):
     content: RenderableType
     expanded: Callable[[], RenderableType] | None = None  # if `content` leaves something out
     joined: bool = False  # no empty row comes before it
 
 
-Show = Callable[[Block | RenderableType], None]
+Show = Callable[[ScreenBlock | RenderableType], None]
 
 
 class Row(NamedTuple):
@@ -51,7 +51,7 @@ class RowRenderer:
         self._console = Console(force_terminal=True, theme=_THEME, tab_size=4)
         self._has_colour = not os.environ.get("NO_COLOR")
 
-    def rows(self, block: Block, columns: int) -> list[Row]:
+    def rows(self, block: ScreenBlock, columns: int) -> list[Row]:
         options = self._console.options.update_width(max(_NARROWEST, columns))
         rows = [self._row(line) for line in self._console.render_lines(block.content, options, pad=False)]
         filled = [index for index, row in enumerate(rows) if row.width]

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from hotbed.protocol.events import Todo
 from hotbed.ui.chat import diffs
-from hotbed.ui.chat.blocks import Block, Hanging, cut_line, plain_text, under
+from hotbed.ui.chat.blocks import Hanging, ScreenBlock, cut_line, plain_text, under
 from hotbed.ui.chat.folding import fold_mark, folded, output_block
 from hotbed.ui.items import CallEnded, CallWriting, ShownCall
 from hotbed.ui.terminal import counted, one_line
@@ -64,14 +64,14 @@ def is_one_line(state: CallState) -> bool:
     return bool(end and not end.failed and not state.sub_calls and end.call.tool_name == "read")
 
 
-def finished(state: CallState) -> Block:
+def finished(state: CallState) -> ScreenBlock:
     title, end = _ended_heading(state), state.end
     if state.sub_calls:
         return _with_sub_calls(state)
     if end is None or is_one_line(state):
-        return Block(title)
+        return ScreenBlock(title)
     if not end.failed and (end.call.diff or end.call.change):
-        return Block(title) if state.asked else _with_change(title, end.call)
+        return ScreenBlock(title) if state.asked else _with_change(title, end.call)
     command = end.call.tool_args.get("command") if isinstance(end.call.tool_args, dict) else None
     return output_block(title, end.result, failed=end.failed, command=str(command or ""))
 
@@ -105,16 +105,18 @@ def _ended_heading(state: CallState) -> Text:
     )
 
 
-def _with_change(title: Text, call: ShownCall) -> Block:
+def _with_change(title: Text, call: ShownCall) -> ScreenBlock:
     is_new = call.diff.created if call.diff else call.tool_name == "write"
     limit, lines = _NEW_FILE_LINES if is_new else _DIFF_LINES, change_lines(call)
     shown, left_out = list(itertools.islice(lines, limit)), list(lines)
     if len(left_out) <= 1:
-        return Block(under(title, shown + left_out))
-    return Block(under(title, [*shown, fold_mark(len(left_out))]), lambda: under(title, shown + left_out))
+        return ScreenBlock(under(title, shown + left_out))
+    return ScreenBlock(
+        under(title, [*shown, fold_mark(len(left_out))]), lambda: under(title, shown + left_out)
+    )
 
 
-def _with_sub_calls(state: CallState) -> Block:
+def _with_sub_calls(state: CallState) -> ScreenBlock:
     title, result = _ended_heading(state), state.end.result.strip() if state.end else ""
     earlier = len(state.sub_calls) - _SUB_CALLS
     lines = [Text(f"… {counted(earlier, 'earlier call')} (Ctrl-O)", "dim italic")] if earlier > 0 else []
@@ -126,4 +128,4 @@ def _with_sub_calls(state: CallState) -> Block:
         whole = Group(*(block.expanded() if block.expanded else block.content for block in blocks))
         return under(title, [whole, plain_text(result, "")])
 
-    return Block(under(title, lines), expanded)
+    return ScreenBlock(under(title, lines), expanded)

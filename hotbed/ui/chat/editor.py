@@ -60,7 +60,7 @@ class _History(FileHistory):
             super().store_string(string)
 
 
-class Editor:
+class PromptEditor:
     def __init__(self, content: EditorContent, screen: Screen, pastes: Pastes, history_file: str) -> None:
         self._content, self._screen, self._pastes = content, screen, pastes
         self._buffer = Buffer(history=_History(history_file), on_text_changed=self._on_change)

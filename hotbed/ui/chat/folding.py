@@ -5,7 +5,7 @@ import re
 from rich.console import RenderableType
 from rich.text import Text
 
-from hotbed.ui.chat.blocks import Block, cut_line, plain_text, under
+from hotbed.ui.chat.blocks import ScreenBlock, cut_line, plain_text, under
 from hotbed.ui.terminal import counted
 
 _FAULTS = 3
@@ -37,7 +37,7 @@ def folded(lines: list[str], *, head: int, tail: int, faults: bool = False) -> l
     return shown
 
 
-def output_block(title: Text, output: str, *, failed: bool, command: str = "", tail: int = 4) -> Block:
+def output_block(title: Text, output: str, *, failed: bool, command: str = "", tail: int = 4) -> ScreenBlock:
     """A command's summary is at its end, and any other result's best part at its start."""
     lines = output.strip("\n").rstrip().split("\n") if output.strip() else []
     if command:
@@ -52,4 +52,4 @@ def output_block(title: Text, output: str, *, failed: bool, command: str = "", t
         whole_command = [plain_text(command, "cyan")] if "\n" in command or len(command) > _FITS else []
         return under(title, [*whole_command, plain_text("\n".join(lines), "")])
 
-    return Block(under(title, shown), expanded if is_cut or len(shown) < len(lines) else None)
+    return ScreenBlock(under(title, shown), expanded if is_cut or len(shown) < len(lines) else None)

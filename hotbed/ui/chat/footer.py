@@ -22,7 +22,7 @@ _GIT_LIMIT_S = 2.0
 
 
 @dataclass
-class Status:
+class SessionFacts:
     """Of the session that the chat is in. Whatever is not known is empty."""
 
     model: str = ""
@@ -43,7 +43,7 @@ class _Part(NamedTuple):
     style: str = "dim"
 
 
-def footer(status: Status, columns: int) -> StyleAndTextTuples:
+def footer(status: SessionFacts, columns: int) -> StyleAndTextTuples:
     """Where all of it does not fit, the words are shorter, and then the names."""
     parts = _parts(status, is_short=False)
     if _width(parts) > columns:
@@ -82,7 +82,7 @@ def context_tokens(records: list[Document], known: int | None = None) -> int | N
     return known
 
 
-def _parts(status: Status, *, is_short: bool) -> list[_Part]:
+def _parts(status: SessionFacts, *, is_short: bool) -> list[_Part]:
     model = status.model.rpartition("/")[2] if is_short else status.model
     mode = PLAN if status.is_planning else status.mode
     parts = [

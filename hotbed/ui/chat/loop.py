@@ -18,10 +18,10 @@ from hotbed.client.session import AsyncSession
 from hotbed.client.turn import Decision
 from hotbed.errors import HotbedError
 from hotbed.ui.chat import approvals
-from hotbed.ui.chat.blocks import Block, plain_text
+from hotbed.ui.chat.blocks import ScreenBlock, plain_text
 from hotbed.ui.chat.commands import COMMANDS, conversation, run_command, settings
 from hotbed.ui.chat.completion import Completion
-from hotbed.ui.chat.editor import Editor
+from hotbed.ui.chat.editor import PromptEditor
 from hotbed.ui.chat.footer import footer
 from hotbed.ui.chat.menu import Menu
 from hotbed.ui.chat.pastes import Pastes
@@ -44,7 +44,7 @@ class Chat:
         self._screen, self._pastes = Screen(self._live_blocks), Pastes()
         os.makedirs(client.home.state, 0o700, exist_ok=True)  # no daemon has, if it is a remote one
         history_file = os.path.join(client.home.state, "chat_history")
-        self._editor = Editor(self, self._screen, self._pastes, history_file)
+        self._editor = PromptEditor(self, self._screen, self._pastes, history_file)
         self._chat = ChatSession(client, session, settings, self._screen, self._editor, self._request)
         self._turns, self._shell, self._status = self._chat.turns, self._chat.shell, self._chat.status
         self._completion = Completion(self._chat)
@@ -158,7 +158,7 @@ class Chat:
     def _offers_plan(self) -> bool:
         return self._status.has_plan and not self._turns.holds_session
 
-    def _live_blocks(self, height: int) -> Iterator[Block]:
+    def _live_blocks(self, height: int) -> Iterator[ScreenBlock]:
         yield from self._turns.live_blocks(height)
         yield from self._shell.live_blocks()
         if (shown := self._turns.shown_request) and shown[1].request_id != self._rung_for:

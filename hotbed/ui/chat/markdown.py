@@ -15,7 +15,7 @@ from rich import markdown
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from hotbed.ui.chat.blocks import Block, Hanging
+from hotbed.ui.chat.blocks import Hanging, ScreenBlock
 from hotbed.ui.terminal import inert
 
 # With HTML on, rich would drop `<String>` from `List<String>`. A link's definition would vanish likewise.
@@ -115,7 +115,7 @@ class MarkdownStream:
         self._text += delta
         self._has_new_line |= "\n" in delta
 
-    def take_settled(self, *, final: bool = False) -> list[Block]:
+    def take_settled(self, *, final: bool = False) -> list[ScreenBlock]:
         if not (final or self._has_new_line):
             return []
         self._has_new_line = False
@@ -131,7 +131,7 @@ class MarkdownStream:
             blocks += self._take_start_of(tokens[openers[-1] :], lines)
         return blocks
 
-    def unsettled(self, height: int) -> Block | None:
+    def unsettled(self, height: int) -> ScreenBlock | None:
         """Its end, if it is long. The first lines stay, since they may open a fence or a table."""
         lines = self._text.split("\n")
         if len(lines) > height + 2:
@@ -139,15 +139,15 @@ class MarkdownStream:
         lines = [line[-_LIVE_LINE_CHARACTERS:] for line in lines]
         return self._block(lines) if self._text.strip() else None
 
-    def _block(self, lines: list[str]) -> Block:
-        return Block(Markdown("\n".join(lines), self._number), joined=self._continues)
+    def _block(self, lines: list[str]) -> ScreenBlock:
+        return ScreenBlock(Markdown("\n".join(lines), self._number), joined=self._continues)
 
-    def _take(self, lines: list[str]) -> Block:
+    def _take(self, lines: list[str]) -> ScreenBlock:
         block = self._block(lines)
         self._continues, self._number = False, None
         return block
 
-    def _take_start_of(self, tokens: list[Token], lines: list[str]) -> Iterator[Block]:
+    def _take_start_of(self, tokens: list[Token], lines: list[str]) -> Iterator[ScreenBlock]:
         opener, start = tokens[0], _line_of(tokens[0])
         items = [token for token in tokens if token.type == "list_item_open" and token.level == 1]
         if opener.type.endswith("list_open") and len(items) > 1:

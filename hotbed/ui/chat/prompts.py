@@ -13,7 +13,7 @@ from rich.text import Text
 from hotbed.content.images import IMAGE_BYTES, image_type
 from hotbed.content.text import quoted_file
 from hotbed.errors import HotbedError
-from hotbed.ui.chat.blocks import Block, Hanging, plain_text
+from hotbed.ui.chat.blocks import Hanging, ScreenBlock, plain_text
 from hotbed.ui.chat.folding import fold_mark
 from hotbed.ui.terminal import counted
 
@@ -65,7 +65,7 @@ def quoted_command(command: str, output: str) -> str:
     return f"<command line={command!r}>\nThe user ran this, and it printed:\n{output}\n</command>"
 
 
-def prompt_block(text: str, remarks: list[str] | None = None) -> Block:
+def prompt_block(text: str, remarks: list[str] | None = None) -> ScreenBlock:
     """What was attached takes a line each."""
     listed = [
         f"{_without_quotes(name)} ({counted(len(body.splitlines()), 'line')})"
@@ -77,9 +77,9 @@ def prompt_block(text: str, remarks: list[str] | None = None) -> Block:
     whole = _ATTACHMENT.sub("", text)
     start = "\n".join(whole[:_SHOWN_CHARACTERS].split("\n")[:_SHOWN_LINES])
     if start == whole:
-        return Block(_marked(whole, below))
+        return ScreenBlock(_marked(whole, below))
     left_out = fold_mark(max(1, whole.count("\n") - start.count("\n")))
-    return Block(_marked(start, [left_out, *below]), lambda: _marked(whole, below))
+    return ScreenBlock(_marked(start, [left_out, *below]), lambda: _marked(whole, below))
 
 
 def _without_quotes(name: str) -> str:

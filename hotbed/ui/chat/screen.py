@@ -24,7 +24,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from rich.console import RenderableType
 from rich.text import Text
 
-from hotbed.ui.chat.blocks import Block, Row, RowRenderer, plain_text, shared_start
+from hotbed.ui.chat.blocks import Row, RowRenderer, ScreenBlock, plain_text, shared_start
 from hotbed.ui.terminal import BELL
 
 _FRAME_S, _SPIN_S, _LONGEST_REST_S = 0.04, 0.1, 0.3
@@ -54,12 +54,12 @@ class _Output(Vt100_Output):
 
 
 class Screen:
-    def __init__(self, live_blocks: Callable[[int], Iterable[Block]]) -> None:
+    def __init__(self, live_blocks: Callable[[int], Iterable[ScreenBlock]]) -> None:
         """`live_blocks` is given the height that there is room for."""
         self.is_suspended = False
         self._live_blocks = live_blocks
         self._renderer = RowRenderer()
-        self._finished: deque[Block] = deque()
+        self._finished: deque[ScreenBlock] = deque()
         self._folded: deque[Callable[[], RenderableType]] = deque(maxlen=_EXPANDABLE)
         self._drawn: list[Row] = []  # the live rows that are on the screen
         self._timer: asyncio.TimerHandle | None = None
@@ -94,8 +94,8 @@ class Screen:
         if self._app.is_running and not self._app.is_done:
             self._app.exit()
 
-    def show(self, item: Block | RenderableType) -> None:
-        block = item if isinstance(item, Block) else Block(item)
+    def show(self, item: ScreenBlock | RenderableType) -> None:
+        block = item if isinstance(item, ScreenBlock) else ScreenBlock(item)
         self._finished.append(block)
         if block.expanded:
             self._folded.append(block.expanded)
@@ -177,7 +177,7 @@ class Screen:
         blocks = list(self._live_blocks(max(1, room - 2)))  # first, since it may finish some
         finished = self._take_finished()
         live = [] if self._finished else [row for b in blocks for row in self._renderer.rows(b, columns)]
-        live += self._renderer.rows(Block(Text("─" * columns, "dim")), columns)
+        live += self._renderer.rows(ScreenBlock(Text("─" * columns, "dim")), columns)
         live = live[-room:] if room else []
         cells = self._app.renderer.last_rendered_screen
         if (

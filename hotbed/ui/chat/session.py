@@ -17,11 +17,11 @@ from hotbed.settings.harnesses import BUILT_IN
 from hotbed.ui import items
 from hotbed.ui.chat import unsent_outputs
 from hotbed.ui.chat.blocks import plain_text
-from hotbed.ui.chat.editor import Editor
-from hotbed.ui.chat.footer import Status, context_tokens
+from hotbed.ui.chat.editor import PromptEditor
+from hotbed.ui.chat.footer import SessionFacts, context_tokens
 from hotbed.ui.chat.prompts import attachments, prompt_block
 from hotbed.ui.chat.screen import Screen
-from hotbed.ui.chat.shell import Shell
+from hotbed.ui.chat.shell import UserShell
 from hotbed.ui.chat.turns import FollowedTurns
 from hotbed.ui.chat.view import TurnView
 from hotbed.ui.chat.watch import Request, Watch
@@ -41,7 +41,7 @@ class ChatSession:
         session: AsyncSession,
         settings: dict[str, object],
         screen: Screen,
-        editor: Editor,
+        editor: PromptEditor,
         request: Callable[[Request], None],
     ) -> None:
         self.client, self.session, self.screen, self.editor = client, session, screen, editor
@@ -50,9 +50,9 @@ class ChatSession:
         self.workspace = ""
         self._stored_id = session.id  # as the daemon spells it, since ids match in any case
         self.used_modes: list[str] = []  # those that turns ran in or that were named, the latest last
-        self.status = Status()
+        self.status = SessionFacts()
         self.turns = FollowedTurns(screen.show, screen.refresh, editor.restore, self.status)
-        self.shell = Shell(screen.show)
+        self.shell = UserShell(screen.show)
         self.watch = Watch(
             client, self.turns, self.status, screen.refresh_editor, request, self.read_settings
         )

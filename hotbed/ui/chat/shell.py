@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from hotbed.errors import HotbedError
 from hotbed.processes.capture import OutputCapture
-from hotbed.ui.chat.blocks import Block, Show, plain_text, under
+from hotbed.ui.chat.blocks import ScreenBlock, Show, plain_text, under
 from hotbed.ui.chat.calls import heading, last_lines
 from hotbed.ui.chat.folding import output_block
 from hotbed.ui.chat.view import spinner
@@ -16,7 +16,7 @@ from hotbed.ui.terminal import one_line
 _SHOWN_LINES = 20
 
 
-class Shell:
+class UserShell:
     def __init__(self, show: Show) -> None:
         self.outputs: list[str] = []  # for the next prompt
         self._show = show
@@ -45,10 +45,10 @@ class Shell:
         if self._task:
             await asyncio.wait([self._task])
 
-    def live_blocks(self) -> Iterator[Block]:
+    def live_blocks(self) -> Iterator[ScreenBlock]:
         if self:
             title = heading(self._title, spinner(), "cyan", f" {time.monotonic() - self._began:.0f} s")
-            yield Block(under(title, last_lines(self._capture.recent()[1] if self._capture else "")))
+            yield ScreenBlock(under(title, last_lines(self._capture.recent()[1] if self._capture else "")))
 
     async def _run(self, command: str, folder: str, *, is_sent: bool) -> None:
         from hotbed.ui.chat import shell_command  # with psutil, which most chats never need

@@ -3,7 +3,7 @@
 import asyncio
 
 from hotbed.client.client import AsyncClient
-from hotbed.client.session import Configuration
+from hotbed.client.session import StoredOptions
 from hotbed.processes.collector import long_lived
 
 
@@ -12,7 +12,7 @@ async def run_chat(
     resuming: bool,
     settings: dict[str, object],
     prompt: str,
-    configuration: Configuration,
+    configuration: StoredOptions,
 ) -> None:
     settings = settings | {"approvals": "wait"}  # so that leaving the chat denies nothing
     async with AsyncClient() as client:

@@ -7,8 +7,8 @@ from rich.console import RenderableType
 
 from hotbed.client.turn import AsyncTurn, Event
 from hotbed.errors import HotbedError
-from hotbed.ui.chat.blocks import Block, Show, plain_text
-from hotbed.ui.chat.footer import Status
+from hotbed.ui.chat.blocks import ScreenBlock, Show, plain_text
+from hotbed.ui.chat.footer import SessionFacts
 from hotbed.ui.chat.prompts import prompt_block
 from hotbed.ui.chat.view import TurnView
 from hotbed.ui.items import ApprovalOpened
@@ -19,7 +19,11 @@ _BEFORE_ITS_START = ("input_stored", "warning")
 
 class FollowedTurns:
     def __init__(
-        self, show: Show, refresh: Callable[[], None], restore_input: Callable[[str], None], status: Status
+        self,
+        show: Show,
+        refresh: Callable[[], None],
+        restore_input: Callable[[str], None],
+        status: SessionFacts,
     ) -> None:
         self.known: set[str] = set()  # the input_id of each turn that has been followed
         self._show, self._refresh, self._restore_input, self._status = show, refresh, restore_input, status
@@ -61,7 +65,7 @@ class FollowedTurns:
         self._from_elsewhere.add(turn.input_id)
         self._start(turn, self._follow_from_elsewhere(turn, prompt))
 
-    def live_blocks(self, height: int) -> Iterator[Block]:
+    def live_blocks(self, height: int) -> Iterator[ScreenBlock]:
         for view in self._views.values():
             view.settle()
             yield from view.live_blocks(height)
@@ -104,7 +108,7 @@ class FollowedTurns:
     ) -> None:
         shown = False
 
-        def show(item: Block | RenderableType) -> None:
+        def show(item: ScreenBlock | RenderableType) -> None:
             nonlocal shown
             shown = True
             self._show(item)
@@ -133,9 +137,9 @@ class FollowedTurns:
 
     async def _follow_aside(self, turn: AsyncTurn, question: str) -> None:
         """Its answer comes in one piece, so that it does not mingle with a running turn's."""
-        held: list[Block | RenderableType] = [plain_text(f"btw: {question}", "cyan")]
+        held: list[ScreenBlock | RenderableType] = [plain_text(f"btw: {question}", "cyan")]
 
-        def show(item: Block | RenderableType) -> None:
+        def show(item: ScreenBlock | RenderableType) -> None:
             held.append(item)
             if view.approvals:
                 release()
@@ -144,7 +148,7 @@ class FollowedTurns:
             while held:
                 self._show(held.pop(0))
 
-        view = TurnView(show, Status(), "btw")
+        view = TurnView(show, SessionFacts(), "btw")
         try:
             await self._follow(turn, view)
         finally:

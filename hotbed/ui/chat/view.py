@@ -10,9 +10,9 @@ from hotbed.client.turn import Event
 from hotbed.ui import items
 from hotbed.ui.chat import calls
 from hotbed.ui.chat.approvals import request_block
-from hotbed.ui.chat.blocks import Block, Show, plain_text, under
+from hotbed.ui.chat.blocks import ScreenBlock, Show, plain_text, under
 from hotbed.ui.chat.calls import CallState
-from hotbed.ui.chat.footer import Status
+from hotbed.ui.chat.footer import SessionFacts
 from hotbed.ui.chat.prompts import prompt_block
 from hotbed.ui.costs import shown_cost
 from hotbed.ui.reducer import EventReducer
@@ -47,7 +47,7 @@ def _duration(us: int) -> str:
 class TurnView:
     """It takes a running turn's events, or the items of a history."""
 
-    def __init__(self, show: Show, status: Status, activity: str = "working") -> None:
+    def __init__(self, show: Show, status: SessionFacts, activity: str = "working") -> None:
         # Markdown's libraries are a third of the chat's imports, and its first screen has no use for them.
         from hotbed.ui.chat.markdown import MarkdownStream
 
@@ -85,23 +85,23 @@ class TurnView:
                 running.asked = True
             self._show(request_block(request))
 
-    def live_blocks(self, height: int) -> Iterator[Block]:
+    def live_blocks(self, height: int) -> Iterator[ScreenBlock]:
         if self.shown_request:
             return
         if block := self._answer.unsettled(height):
             yield block
         for state in self._running.values():
             if state.call.parent_key not in self._running:
-                yield Block(calls.running(state, spinner()))
+                yield ScreenBlock(calls.running(state, spinner()))
         if self._writing:
-            yield Block(calls.being_written(self._writing, spinner()))
+            yield ScreenBlock(calls.being_written(self._writing, spinner()))
         if self._thoughts:
             thought = "".join(self._thoughts[-_THOUGHT_CHARACTERS:])[-_THOUGHT_CHARACTERS:]
-            yield Block(Text(one_line(thought, _THOUGHT_CHARACTERS), "dim italic"))
+            yield ScreenBlock(Text(one_line(thought, _THOUGHT_CHARACTERS), "dim italic"))
         if not (self._running or self._writing):
             activity = "thinking" if self._thoughts else one_line(self._doing) or self._activity
             lasted = time.monotonic() - self._began
-            yield Block(Text.assemble((spinner(), "cyan"), (f" {activity} {lasted:.0f} s", "dim")))
+            yield ScreenBlock(Text.assemble((spinner(), "cyan"), (f" {activity} {lasted:.0f} s", "dim")))
 
     def draw(self, item: items.Item) -> None:
         match item:
@@ -134,7 +134,7 @@ class TurnView:
                 self.approvals[item.request_id] = item
             case items.ApprovalClosed():
                 self.approvals.pop(item.request_id, None)
-            case items.PlanProposed():
+            case items.PlanShown():
                 self._status.has_plan = True
             case items.Compacting():
                 self._doing = "compacting"
@@ -148,7 +148,7 @@ class TurnView:
             case items.TurnEnded():
                 self._end_turn(item)
 
-    def _show(self, item: Block | RenderableType) -> None:
+    def _show(self, item: ScreenBlock | RenderableType) -> None:
         self._after_one_line = False
         self._show_block(item)
 
@@ -157,7 +157,7 @@ class TurnView:
         if thought:
             title = Text("thought: ", "dim italic", no_wrap=True, overflow="ellipsis")
             whole = under(title.copy(), [plain_text(thought, "italic")])
-            self._show(Block(title.append(one_line(thought, _THOUGHT_CHARACTERS)), lambda: whole))
+            self._show(ScreenBlock(title.append(one_line(thought, _THOUGHT_CHARACTERS)), lambda: whole))
 
     def _start(self, call: items.ShownCall) -> None:
         self._running[call.key] = state = CallState(call)

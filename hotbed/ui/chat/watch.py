@@ -11,7 +11,7 @@ from hotbed.client.feed import AsyncFeed
 from hotbed.client.session import AsyncSession
 from hotbed.errors import HotbedError
 from hotbed.ui import items
-from hotbed.ui.chat.footer import Status, branch_of, context_tokens
+from hotbed.ui.chat.footer import SessionFacts, branch_of, context_tokens
 from hotbed.ui.chat.turns import FollowedTurns
 from hotbed.ui.costs import shown_cost
 from hotbed.ui.history import HistoryReducer
@@ -36,7 +36,7 @@ class Watch:
         self,
         client: AsyncClient,
         turns: FollowedTurns,
-        status: Status,
+        status: SessionFacts,
         refresh: Callable[[], None],
         request: Callable[[Request], None],
         read_settings: Request,

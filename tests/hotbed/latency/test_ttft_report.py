@@ -16,7 +16,7 @@ from hotbed.errors import HotbedError
 from hotbed.latency import page, text
 from hotbed.latency.distribution import Distribution, Ranked, shift
 from hotbed.latency.report import build
-from hotbed.latency.tally import Tally
+from hotbed.latency.tally import LineTally
 from tests.support.daemon import HOTBED
 
 USUAL = {
@@ -67,7 +67,7 @@ def arm(label, seed, count=60, delay_us=0, model_us=300_000, **options):
 
 
 def tallied(lines, by="arm"):
-    tally = Tally(by)
+    tally = LineTally(by)
     tally.read(lines)
     return tally
 

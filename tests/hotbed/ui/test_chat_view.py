@@ -4,8 +4,8 @@ import re
 import pytest
 from rich.cells import cell_len
 
-from hotbed.ui.chat.blocks import Block, RowRenderer
-from hotbed.ui.chat.footer import Status, footer
+from hotbed.ui.chat.blocks import RowRenderer, ScreenBlock
+from hotbed.ui.chat.footer import SessionFacts, footer
 from hotbed.ui.chat.markdown import Markdown, MarkdownStream
 from hotbed.ui.chat.view import TurnView
 from tests.e2e.clients.rig import event
@@ -16,7 +16,7 @@ HOSTILE = "a\x1b]0;title\x07\x1b[2J\x9b1m\r\u202eb"
 
 def ansi(blocks, columns=60):
     renderer = RowRenderer()
-    blocks = [block if isinstance(block, Block) else Block(block) for block in blocks]
+    blocks = [block if isinstance(block, ScreenBlock) else ScreenBlock(block) for block in blocks]
     return "\n".join(row.ansi for block in blocks for row in renderer.rows(block, columns))
 
 
@@ -27,7 +27,7 @@ def text(blocks, columns=60):
 class Turn:
     def __init__(self):
         self.shown = []
-        self.view = TurnView(self.shown.append, Status())
+        self.view = TurnView(self.shown.append, SessionFacts())
 
     def take(self, event_type, **payload):
         self.view.take(event(event_type, **payload))
@@ -130,16 +130,16 @@ def test_nothing_from_a_model_or_a_command_acts_as_an_escape_sequence():
     drawn += turn.live
     turn.take("permission_request", request_id="r", reason=HOSTILE, diff=diff, **call)
     turn.end(call, f"{HOSTILE}\n" * 50, error=True)
-    expanded = [block.expanded() for block in turn.shown if isinstance(block, Block) and block.expanded]
+    expanded = [block.expanded() for block in turn.shown if isinstance(block, ScreenBlock) and block.expanded]
     drawn += text([*turn.shown, *expanded, Markdown(HOSTILE)])
-    drawn += "".join(part for _, part in footer(Status(model=HOSTILE, branch=HOSTILE), 200))
+    drawn += "".join(part for _, part in footer(SessionFacts(model=HOSTILE, branch=HOSTILE), 200))
     assert drawn.count(r"\x1b]0;title") > 60
     assert drawn.replace("\n", "").isprintable()
 
 
 @pytest.mark.parametrize("columns", [59, 199])
 def test_the_footer_keeps_every_part_at_any_width(columns):
-    status = Status("anthropic/claude-sonnet-5-6", mode="workspace", branch="修正/" + "long-" * 8)
+    status = SessionFacts("anthropic/claude-sonnet-5-6", mode="workspace", branch="修正/" + "long-" * 8)
     status.tokens, status.window, status.jobs, status.cost = 50_000, 200_000, 2, "$1.50"
     line = "".join(part for _, part in footer(status, columns))
     assert cell_len(line) <= columns

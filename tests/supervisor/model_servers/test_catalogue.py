@@ -16,8 +16,8 @@ from hotbed.settings.prices import cost_usd
 from hotbed.settings.providers import endpoint_for
 from hotbed.settings.short_names import matching
 from hotbed.settings.vendors import UNKNOWN_WINDOW, VENDORS
-from supervisor.model_servers.capabilities import Capabilities
-from supervisor.model_servers.catalogue import Catalogue, Export
+from supervisor.model_servers.capabilities import ModelCapabilities
+from supervisor.model_servers.catalogue import Export, ModelCatalogue
 from supervisor.model_servers.catalogue_export import export
 
 SELLERS = {vendor.catalogue_id for vendor in VENDORS.values()}
@@ -35,7 +35,7 @@ def home(tmp_path):
 
 @pytest.fixture
 def catalogue(exported, home):
-    return Catalogue(exported, Capabilities(home))
+    return ModelCatalogue(exported, ModelCapabilities(home))
 
 
 def facts(catalogue, label, **env):
@@ -132,7 +132,7 @@ def test_models_dev_fills_the_gaps_for_the_provider_that_it_describes(exported, 
         "other": provider("grok-next", 3, api="https://other.example/v1"),
     }
     models_dev.save(home, msgspec.json.encode(database))
-    catalogue = Catalogue(exported, Capabilities(home))
+    catalogue = ModelCatalogue(exported, ModelCapabilities(home))
     priced = facts(catalogue, "vertex/claude-sonnet-4-6")
     assert (priced.max_output_tokens, priced.tools) == (1, True) and priced.rates and priced.window > 50_000
     assert facts(catalogue, "xai/grok-next").window == 50_000

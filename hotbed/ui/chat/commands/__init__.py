@@ -12,7 +12,7 @@ from hotbed.ui.chat.menu import Choice
 from hotbed.ui.chat.session import ChatSession
 
 
-class SlashCommand(NamedTuple):
+class ChatCommand(NamedTuple):
     argument: str  # as `/help` shows it: in brackets if it is optional, and empty if none is taken
     summary: str
     run: Callable[[ChatSession, str], Awaitable[None]]
@@ -25,30 +25,26 @@ async def _help(chat: ChatSession, _: str) -> None:
 
 
 COMMANDS = {
-    "/help": SlashCommand("", "Show commands and keys", _help),
-    "/model": SlashCommand("[NAME]", "Pick the model", settings.model, settings.models),
-    "/thinking": SlashCommand(
-        "[LEVEL]", "Set how hard the model reasons", settings.thinking, settings.levels
-    ),
-    "/mode": SlashCommand("[MODE]", "Change the permission mode", settings.mode, settings.modes),
-    "/plan": SlashCommand("[TASK]", "Plan first, and change nothing until you accept", settings.plan),
-    "/diff": SlashCommand("[N]", "Show what a turn did to files", checkpoints.diff, checkpoints.prompts),
-    "/undo": SlashCommand("", "Take back the latest turn and its changes", checkpoints.undo),
-    "/redo": SlashCommand("", "Put back what was taken back", checkpoints.redo),
-    "/rewind": SlashCommand("[N]", "Go back to before a prompt", checkpoints.rewind, checkpoints.prompts),
-    "/resume": SlashCommand("[ID|WORDS]", "Pick an earlier session", sessions.resume, sessions.others),
-    "/new": SlashCommand("", "Start a new session", sessions.new),
-    "/clear": SlashCommand("", "Clear the window, and start a new session", sessions.clear),
-    "/fork": SlashCommand("", "Go on in a copy of this session", sessions.fork),
-    "/compact": SlashCommand("[INSTRUCTIONS]", "Shorten the context now", conversation.compact),
-    "/btw": SlashCommand("QUESTION", "Ask on the side, outside the history", conversation.btw),
-    "/todos": SlashCommand("", "Show the agent's to-do list", conversation.todos),
-    "/ps": SlashCommand(
-        "[logs|stop JOB]", "List background jobs, or show or stop one", jobs.ps, jobs.actions
-    ),
-    "/login": SlashCommand("[PROVIDER]", "Set up a provider or a local server", settings.login),
-    "/exit": SlashCommand("", "Leave", sessions.leave),
-    "/quit": SlashCommand("", "Leave", sessions.leave),
+    "/help": ChatCommand("", "Show commands and keys", _help),
+    "/model": ChatCommand("[NAME]", "Pick the model", settings.model, settings.models),
+    "/thinking": ChatCommand("[LEVEL]", "Set how hard the model reasons", settings.thinking, settings.levels),
+    "/mode": ChatCommand("[MODE]", "Change the permission mode", settings.mode, settings.modes),
+    "/plan": ChatCommand("[TASK]", "Plan first, and change nothing until you accept", settings.plan),
+    "/diff": ChatCommand("[N]", "Show what a turn did to files", checkpoints.diff, checkpoints.prompts),
+    "/undo": ChatCommand("", "Take back the latest turn and its changes", checkpoints.undo),
+    "/redo": ChatCommand("", "Put back what was taken back", checkpoints.redo),
+    "/rewind": ChatCommand("[N]", "Go back to before a prompt", checkpoints.rewind, checkpoints.prompts),
+    "/resume": ChatCommand("[ID|WORDS]", "Pick an earlier session", sessions.resume, sessions.others),
+    "/new": ChatCommand("", "Start a new session", sessions.new),
+    "/clear": ChatCommand("", "Clear the window, and start a new session", sessions.clear),
+    "/fork": ChatCommand("", "Go on in a copy of this session", sessions.fork),
+    "/compact": ChatCommand("[INSTRUCTIONS]", "Shorten the context now", conversation.compact),
+    "/btw": ChatCommand("QUESTION", "Ask on the side, outside the history", conversation.btw),
+    "/todos": ChatCommand("", "Show the agent's to-do list", conversation.todos),
+    "/ps": ChatCommand("[logs|stop JOB]", "List background jobs, or show or stop one", jobs.ps, jobs.actions),
+    "/login": ChatCommand("[PROVIDER]", "Set up a provider or a local server", settings.login),
+    "/exit": ChatCommand("", "Leave", sessions.leave),
+    "/quit": ChatCommand("", "Leave", sessions.leave),
 }
 
 
