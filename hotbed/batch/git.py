@@ -3,18 +3,16 @@
 import functools
 import os
 import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 from typing import IO
 
 from hotbed.batch.children import start_child
 from hotbed.content.redaction import redact, url_passwords
 from hotbed.errors import HotbedError
+from hotbed.processes.git import GitFailed, run_git
 from hotbed.processes.search_path import safe_path
 
 _TIMEOUT_S = 3600
-_OPTIONS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 # Set inside a hook or an alias, where they would lead git to the user's own repository.
 _PLACES = ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "NAMESPACE", "SHALLOW_FILE")
 
@@ -53,16 +51,9 @@ def program() -> str:
 async def _run(
     arguments: list[str], env: dict[str, str], output: IO[bytes] | None, given: IO[bytes] | None
 ) -> str:
-    with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as errors:
-        streams = {"stdin": given or subprocess.DEVNULL, "stdout": output or printed, "stderr": errors}
-        async with start_child([program(), *_OPTIONS, *arguments], env=env, cwd="/", **streams) as child:
-            status = await child.wait(_TIMEOUT_S)
-        if status != 0:
-            errors.seek(0)
-            said = errors.read(2000).decode(errors="replace").strip() or "it gave no reason"
-            cause = f"it took over {_TIMEOUT_S} s" if status is None else said
-            raise HotbedError(
-                "git_failed", f"git failed: {redact(cause, url_passwords(' '.join(arguments)))}"
-            )
-        printed.seek(0)
-        return os.fsdecode(printed.read()).removesuffix("\n")
+    start = functools.partial(start_child, env=env, cwd="/")
+    try:
+        return await run_git(start, program(), arguments, _TIMEOUT_S, given=given, output=output)
+    except GitFailed as error:
+        cause = redact(str(error), url_passwords(" ".join(arguments)))
+        raise HotbedError("git_failed", f"git failed: {cause}") from None

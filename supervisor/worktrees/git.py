@@ -1,19 +1,18 @@
 """Runs git outside the sandbox, so with none of the programs that a repository's config or hooks name."""
 
+import functools
 import os
-import subprocess
 import tempfile
 from collections.abc import Mapping
 
 from hotbed.errors import HotbedError
 from hotbed.policy.project import project_of
+from hotbed.processes.git import GitFailed, run_git
 from hotbed.processes.reaper import Reaper
 from hotbed.processes.search_path import safe_path
 
 _TIMEOUT_S = 600
 _ALWAYS = {
-    "core.hooksPath": os.devnull,
-    "core.fsmonitor": "false",
     "commit.gpgSign": "false",
     "merge.verifySignatures": "false",
     "merge.autoStash": "false",
@@ -70,30 +69,13 @@ class Git:
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         if os.path.lexists(f"{self._top}/.git"):  # whatever `core.worktree` says
             env["GIT_WORK_TREE"] = self._top
-        with (
-            tempfile.TemporaryFile() as given,
-            tempfile.TemporaryFile() as output,
-            tempfile.TemporaryFile() as errors,
-        ):
+        start = functools.partial(self._reaper.start, env=env)
+        with tempfile.TemporaryFile() as given:
             given.write(os.fsencode(stdin))
             given.seek(0)
             try:
-                child = self._reaper.start(
-                    ["git", "-C", self._top, *arguments],
-                    env=env,
-                    stdin=given,
-                    stdout=output,
-                    stderr=errors,
-                )
-            except (OSError, subprocess.SubprocessError) as error:
+                return await run_git(start, "git", ("-C", self._top, *arguments), _TIMEOUT_S, given=given)
+            except GitFailed as error:
                 raise HotbedError(
-                    "git_failed", f"Worktrees need git, which did not start: {error}."
+                    "git_failed", f"`git {arguments[0]}` failed in {self._top}: {error}"
                 ) from None
-            async with child:
-                status = await child.wait(_TIMEOUT_S)
-            output.seek(0)
-            errors.seek(0)
-            if status != 0:
-                said = (errors.read(4000) or output.read(4000)).decode(errors="replace").strip()
-                raise HotbedError("git_failed", f"`git {arguments[0]}` failed in {self._top}: {said}")
-            return os.fsdecode(output.read()).removesuffix("\n")
