@@ -46,7 +46,7 @@ def _serve(home: Home, auto_started: bool) -> Descriptors | None:
         from supervisor.profiles.files import startup_settings
         from supervisor.telemetry import logs
 
-    settings, usual = startup_settings(home)
+    settings, usual = startup_settings(home, auto_started=auto_started)
     if settings.status_file:
         settings = replace(settings, status_file=os.path.abspath(os.path.expanduser(settings.status_file)))
     os.chdir("/")  # so that it pins no folder, and no child finds modules in one

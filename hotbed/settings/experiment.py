@@ -108,6 +108,14 @@ class Experiment:
         if "fork_server" in self._names and sys.platform != "linux":
             self._refuse("names HB_FORK_SERVER, which is always off on this system")
 
+    def require_no_permissions(self) -> None:
+        """For an auto-started daemon, whose shell must not decide what other callers' tools may do."""
+        if named := sorted(parsing.PERMISSION_VARIABLES.intersection(map(parsing.variable, self._names))):
+            self._refuse(
+                f"{named[0]} would then apply to other callers' tools too. "
+                "If you mean that, start the daemon with `hotbed serve`, or set `ab` in config.toml"
+            )
+
     def _levels(self, clause: str) -> list[Level]:
         key, _, listed = clause.partition("=")
         raws = listed.split(",")

@@ -58,15 +58,18 @@ def read_config(inputs: FileFingerprints, path: str) -> bytes | None:
         raise HotbedError("bad_setting", f"Cannot read {path}: {error.strerror}.") from None
 
 
-def startup_settings(home: Home) -> tuple[DaemonSettings, TurnSettings]:
+def startup_settings(home: Home, *, auto_started: bool = False) -> tuple[DaemonSettings, TurnSettings]:
     """The daemon's settings, and those of a turn whose caller brings none."""
     config = user_config(home, FileFingerprints())
-    values = config.values | parsing.from_environment(os.environ)
+    exported = parsing.from_environment(os.environ)
+    values = config.values | exported
     usual = TurnSettings(**parsing.only(parsing.TURN, values))
     providers.check_models(usual, config.providers)
     settings = DaemonSettings(**parsing.only(parsing.DAEMON, values))
     experiment = Experiment(settings)
     experiment.require_fair(usual)
+    if auto_started and "ab" in exported:
+        experiment.require_no_permissions()
     for variant in experiment.variants(usual):
         providers.check_models(variant, config.providers, "HB_AB")
     return settings, usual

@@ -61,6 +61,28 @@ def test_a_daemon_does_not_start_with_such_a_value(unstarted):
     assert result.returncode == 2 and "HB_AB" in result.stderr
 
 
+def test_a_shell_that_auto_starts_the_daemon_cannot_test_permissions_on_other_callers(unstarted):
+    daemon = unstarted()
+    result = daemon.cli("run", "hello", env={"HB_AB": "standby=0,1 permission-mode=full,full"})
+    assert daemon.cli("run", "hello", env={"HB_AB": "HB_STANDBY=1,1"}).returncode == 0
+    (started,) = daemon.turn(daemon.session(), env=daemon.env).payloads("run_started")
+    assert started["permission_mode"] == "workspace"
+    assert result.returncode == 2 and "HB_PERMISSION_MODE" in result.stderr
+
+
+@pytest.mark.parametrize("auto_started", [False, True])
+def test_permissions_are_tested_under_serve_or_from_the_config(unstarted, auto_started):
+    daemon, text = unstarted(), "HB_PERMISSION_MODE=ask,ask"
+    if auto_started:
+        daemon.home.mkdir()
+        (daemon.home / "config.toml").write_text(f'ab = "{text}"')
+        assert daemon.cli("run", "hello").returncode == 0
+    else:
+        daemon.env["HB_AB"] = text
+        daemon.start()
+    assert daemon.turn(daemon.session()).payloads("run_started")[0]["permission_mode"] == "ask"
+
+
 def test_each_arm_has_its_standbys_and_a_callers_choice_is_in_no_arm(serve):
     daemon = serve(HB_AB="HB_HARNESS_IN_PROCESS=0,1", HB_STANDBY_MAX=3)
     assert sorted(s["in_process"] for s in daemon.status()["pool"]["standbys"]) == [False, True]
