@@ -12,6 +12,10 @@ Cloud = Literal["bedrock", "vertex"]
 AWS_REGION = ("AWS_REGION", "AWS_DEFAULT_REGION")
 VERTEX_REGION = ("CLOUD_ML_REGION", "GOOGLE_CLOUD_LOCATION")
 VERTEX_PROJECT = ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT")
+ADDRESS_PARTS: dict[Cloud, tuple[str, ...]] = {
+    "bedrock": AWS_REGION,
+    "vertex": (*VERTEX_REGION, *VERTEX_PROJECT),
+}
 _VERTEX_HOSTS = {
     "global": "aiplatform.googleapis.com",
     "us": "aiplatform.us.rep.googleapis.com",

@@ -8,7 +8,7 @@ import msgspec
 
 from hotbed.errors import HotbedError
 from hotbed.settings import addresses
-from hotbed.settings.clouds import VERTEX_PROJECT, Cloud, cloud_base_url
+from hotbed.settings.clouds import ADDRESS_PARTS, VERTEX_PROJECT, Cloud, cloud_base_url
 from hotbed.settings.declared import TOKEN_VARIABLE, TurnSettings
 from hotbed.settings.network import network_for
 from hotbed.settings.parsing import variable
@@ -58,6 +58,12 @@ def vendor_of(provider: Provider) -> Vendor:
 def key_variables(provider: Provider) -> tuple[str, ...]:
     """Those that hold nothing but its key."""
     return tuple(filter(None, (provider.api_key_env, _vendor_of_key(provider).bearer_token_env)))
+
+
+def address_variables(provider: Provider) -> tuple[str, ...]:
+    """Those that say where its server is."""
+    cloud = vendor_of(provider).cloud
+    return (provider.base_url_env, *(ADDRESS_PARTS[cloud] if cloud else ()))
 
 
 def _possible_key_variables(provider: Provider) -> tuple[str, ...]:

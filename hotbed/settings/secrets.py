@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from hotbed.content.redaction import is_secret_name
 from hotbed.settings import providers
+from hotbed.settings.clouds import ADDRESS_PARTS
 from hotbed.settings.config import Config
 from hotbed.settings.vendors import CUSTOM_HEADERS
 
@@ -58,11 +59,17 @@ def storable(env: Mapping[str, str], config: Config) -> dict[str, str]:
 def address_digests(env: Mapping[str, str], config: Config) -> dict[str, str]:
     """By variable, for the addresses that are not `storable`."""
     addresses = {name: env.get(name, "").strip() for name in _address_variables(config)}
-    return {
-        name: hashlib.sha256(address.encode()).hexdigest()
-        for name, address in addresses.items()
-        if _may_hold_secret(address)
-    }
+    return {name: _digest(address) for name, address in addresses.items() if _may_hold_secret(address)}
+
+
+def server_digests(env: Mapping[str, str], config: Config) -> dict[str, str]:
+    """The `address_digests`, and those of the clouds' regions and projects, which are not `storable` either."""
+    parts = {name: env.get(name, "").strip() for names in ADDRESS_PARTS.values() for name in names}
+    return address_digests(env, config) | {name: _digest(part) for name, part in parts.items() if part}
+
+
+def _digest(value: str) -> str:
+    return hashlib.sha256(value.encode()).hexdigest()
 
 
 def _address_variables(config: Config) -> list[str]:

@@ -28,6 +28,7 @@ class Resolved(Struct):
     inputs: FileFingerprints
     revision: int  # of trust and the keys file
     storable_env: dict[str, str] | None  # the part of `env` that is sure to hold no secret
+    server_digests: dict[str, str]  # by variable, of the caller's addresses that `storable_env` leaves out
     models: Models
     sources: tuple[Source, ...] = ()
     served: dict[str, Served] = {}  # the models as their servers have them, and as `profile` holds them

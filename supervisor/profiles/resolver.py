@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from hotbed.errors import HotbedError
 from hotbed.policy.ceiling import held_to
 from hotbed.policy.project import project_of
 from hotbed.protocol.api import Caller
 from hotbed.protocol.frames import SubAgent
-from hotbed.settings import harnesses, parsing
+from hotbed.settings import harnesses, parsing, providers
+from hotbed.settings.config import Config
 from hotbed.settings.declared import DaemonSettings, PermissionMode, TurnSettings, narrowed
 from hotbed.settings.experiment import Experiment, Levels, values_of
 from hotbed.settings.home import Home
 from hotbed.settings.profile import Profile
-from hotbed.settings.secrets import concealable, storable
+from hotbed.settings.secrets import concealable, server_digests, storable
 from hotbed.settings.sources import McpAccess
 from supervisor.mcp.config import Configured
 from supervisor.mcp.sidecar import Sidecar
@@ -144,6 +146,7 @@ class Profiles:
             return SubAgent(chosen.definition, None, warnings)
         env = self._environments.for_caller(resolved.env or {}, files.config).variables
         settings = structs.replace(profile.settings, model=values["model"], fast_model="", fallback_model="")
+        _require_callers_server(settings.model, resolved.server_digests, env, files.config)
         known = self.models.providers(workspace, files.config, env, settings)
         _, models = await built_in_profile(settings, known, wait_for_facts=True)
         await self.models.prepare(models, new_session=False)
@@ -254,6 +257,7 @@ class Profiles:
             files.inputs,
             revision,
             None if caller.env is None else storable(given, config),
+            server_digests(given, config),
             models,
             tuple(mcp.sources),
             kept=kept,
@@ -267,6 +271,23 @@ class Profiles:
             for name, value in parsing.only(parsing.DAEMON, values).items()
             if value != getattr(self._settings, name)
         ]
+
+
+def _require_callers_server(
+    model: str, digests: Mapping[str, str], env: Mapping[str, str], config: Config
+) -> None:
+    """A restart may have lost the caller's address, and the conversation must go to no other."""
+    held = server_digests(env, config)
+    lost = [name for name, digest in digests.items() if held.get(name) != digest]
+    if "/" in model:  # a short name could be any provider's
+        used = providers.address_variables(providers.provider_of(model, config.providers))
+        lost = [name for name in lost if name in used]
+    if lost:
+        raise HotbedError(
+            "credentials_lost",
+            f"The daemon restarted, and no longer has the {' or '.join(lost)} that this turn was sent with, "
+            f"so {model} could be on another server. Send the prompt again to use this agent.",
+        )
 
 
 def _cache_ttl_not_offered(profile: Profile) -> list[str]:

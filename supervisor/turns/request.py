@@ -22,12 +22,19 @@ class StoredRequest(Struct, omit_defaults=True):
     kind: TurnKind = TurnKind.PROMPT
     ceiling: Ceiling | None = None
     output_schema: dict[str, object] | None = None
+    server_digests: dict[str, str] = {}  # for sub-agents, whose servers `credentials` does not cover
 
     @classmethod
     def of(cls, kind: TurnKind, content: Content, resolved: Resolved) -> "StoredRequest":
         settings = msgspec.structs.asdict(resolved.profile.settings)
         return cls(
-            content, settings, resolved.storable_env, resolved.credentials(), kind, resolved.profile.ceiling
+            content,
+            settings,
+            resolved.storable_env,
+            resolved.credentials(),
+            kind,
+            resolved.profile.ceiling,
+            server_digests=resolved.server_digests,
         )
 
     @classmethod
@@ -59,7 +66,7 @@ class StoredRequest(Struct, omit_defaults=True):
         try:
             resolved = await profiles.resolve(session, caller, after_restart=not (brought and brought.env))
             if is_the_caller or resolved.credentials() == self.credentials:
-                return resolved
+                return msgspec.structs.replace(resolved, server_digests=self.server_digests)
         except HotbedError as error:
             if error.type != "no_key":
                 raise

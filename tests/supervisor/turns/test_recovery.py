@@ -10,9 +10,9 @@ from contextlib import closing, contextmanager
 import psutil
 import pytest
 
-from hotbed.scripted import Reply
+from hotbed.scripted import Reply, ScriptedModel
 from tests.supervisor.sessions.stored import answered_calls, appears, bash, prompts, records, settle, talk
-from tests.support.daemon import eventually
+from tests.support.daemon import KEY, eventually
 
 FULL = {"permission_mode": "full"}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
@@ -79,6 +79,37 @@ def test_a_queued_turn_whose_key_was_lost_fails_and_never_uses_the_daemons(daemo
     assert daemon.follow(session, moved).finish().outcome == "credentials_lost"
     assert len(model.requests) == 1
     assert prompts(daemon, session) == ["hold", "mine", "moved"]
+
+
+def test_a_sub_agent_whose_address_was_lost_is_refused_and_never_uses_the_daemons(serve, model):
+    bedrock = {"AWS_REGION": "us-east-1", "AWS_BEARER_TOKEN_BEDROCK": KEY}
+    daemon = serve(ANTHROPIC_API_KEY=KEY, ANTHROPIC_BEDROCK_BASE_URL=model.url, **bedrock)
+    models = {"scout": "anthropic/scout", "cloud": "bedrock/cloud", "near": "openai/near"}
+    session = daemon.session(agent={"agents": {name: {"model": label} for name, label in models.items()}})
+    model.say(Reply(["a", "b"], hold=threading.Event()))
+    daemon.begin(session, "hold").until("input_stored")
+    model.wait_for_requests(1)
+    with ScriptedModel() as theirs:
+        secret = {"ANTHROPIC_BASE_URL": theirs.url.replace("//", "//me:only-the-caller-has-this@")}
+        cases = [
+            ("scout", secret, "no longer has the ANTHROPIC_BASE_URL"),
+            ("cloud", {"AWS_REGION": "eu-west-1"}, "no longer has the AWS_REGION"),
+            ("cloud", {}, model.url),  # the region is the same, so it is asked, and has no such route
+            ("near", secret, "at the daemon's"),
+            ("scout", {"ANTHROPIC_BASE_URL": theirs.url}, "at the caller's"),  # a plain address is stored
+        ]
+        queued = [daemon.submit(session, env=daemon.env | env) for _, env, _ in cases]
+        daemon.stop(signal.SIGKILL)
+        stored = (path.read_bytes() for path in daemon.home.rglob("*") if path.is_file())
+        assert not any(b"only-the-caller-has-this" in content for content in stored)
+        theirs.say("at the caller's")
+        for agent, _, expected in cases:
+            answers = [expected] if expected == "at the daemon's" else []
+            model.say(Reply(calls=[("task", {"prompt": "look", "agent": agent})]), *answers, "done")
+        daemon.start()
+        for turn, (_, _, expected) in zip(queued, cases, strict=True):
+            assert expected in daemon.follow(session, turn).finish().results[0]["result"]
+    assert "scout" not in [request.json["model"] for request in model.requests]
 
 
 def test_a_queued_turn_is_seen_to_be_cancelled_only_once_a_restart_cannot_run_it(daemon, model):
