@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 
 from hotbed.content.redaction import is_secret_name
 from hotbed.settings import providers
-from hotbed.settings.clouds import ADDRESS_PARTS
 from hotbed.settings.config import Config
 from hotbed.settings.vendors import CUSTOM_HEADERS
 
@@ -57,23 +56,21 @@ def storable(env: Mapping[str, str], config: Config) -> dict[str, str]:
 
 
 def address_digests(env: Mapping[str, str], config: Config) -> dict[str, str]:
-    """By variable, for the addresses that are not `storable`."""
-    addresses = {name: env.get(name, "").strip() for name in _address_variables(config)}
-    return {name: _digest(address) for name, address in addresses.items() if _may_hold_secret(address)}
+    """By variable, for those that are set and say where a server is."""
+    values = {name: env.get(name, "").strip() for name in _address_variables(config)}
+    return {name: hashlib.sha256(value.encode()).hexdigest() for name, value in values.items() if value}
 
 
-def server_digests(env: Mapping[str, str], config: Config) -> dict[str, str]:
-    """The `address_digests`, and those of the clouds' regions and projects, which are not `storable` either."""
-    parts = {name: env.get(name, "").strip() for names in ADDRESS_PARTS.values() for name in names}
-    return address_digests(env, config) | {name: _digest(part) for name, part in parts.items() if part}
-
-
-def _digest(value: str) -> str:
-    return hashlib.sha256(value.encode()).hexdigest()
+def secret_address_digests(env: Mapping[str, str], config: Config) -> dict[str, str]:
+    """Those of the addresses that are not `storable`."""
+    return {
+        name: digest for name, digest in address_digests(env, config).items() if _may_hold_secret(env[name])
+    }
 
 
 def _address_variables(config: Config) -> list[str]:
-    return [provider.base_url_env for provider in providers.keyed_servers(config.providers)]
+    servers = providers.keyed_servers(config.providers)
+    return [name for server in servers for name in providers.address_variables(server)]
 
 
 def _may_hold_secret(address: str) -> bool:

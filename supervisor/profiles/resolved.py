@@ -26,9 +26,10 @@ class Resolved(Struct):
     env: dict[str, str] | None
     mcp_servers: dict[str, dict[str, object]]
     inputs: FileFingerprints
-    revision: int  # of trust and the keys file
+    revision: int  # that of `Profiles` at the time
+    after_restart: bool  # so `env` is only what was stored
     storable_env: dict[str, str] | None  # the part of `env` that is sure to hold no secret
-    server_digests: dict[str, str]  # by variable, of the caller's addresses that `storable_env` leaves out
+    address_digests: dict[str, str]  # of every provider's address, the caller's or the daemon's
     models: Models
     sources: tuple[Source, ...] = ()
     served: dict[str, Served] = {}  # the models as their servers have them, and as `profile` holds them
@@ -36,6 +37,9 @@ class Resolved(Struct):
     configured: tuple[str | None, str | None] = (None, None)  # likewise its agent and tools, as JSON
     arm: str = ""
     arms: "tuple[Resolved, ...]" = ()  # under HB_AB, itself as each arm would have it
+    changed_addresses: tuple[
+        str, ...
+    ] = ()  # the variables that differ from those that its turn was sent with
 
     @property
     def provisional(self) -> bool:

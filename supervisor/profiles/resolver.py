@@ -4,7 +4,7 @@ Only the request can take a turn past the session's `max_permission_mode`.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
@@ -20,7 +20,7 @@ from hotbed.settings.declared import DaemonSettings, PermissionMode, TurnSetting
 from hotbed.settings.experiment import Experiment, Levels, values_of
 from hotbed.settings.home import Home
 from hotbed.settings.profile import Profile
-from hotbed.settings.secrets import concealable, server_digests, storable
+from hotbed.settings.secrets import address_digests, concealable, storable
 from hotbed.settings.sources import McpAccess
 from supervisor.mcp.config import Configured
 from supervisor.mcp.sidecar import Sidecar
@@ -144,10 +144,11 @@ class Profiles:
         )
         if "model" not in values:
             return SubAgent(chosen.definition, None, warnings)
-        env = self._environments.for_caller(resolved.env or {}, files.config).variables
+        given = resolved.env or {}
+        env = self._environments.for_caller(given, files.config, after_restart=resolved.after_restart)
         settings = structs.replace(profile.settings, model=values["model"], fast_model="", fallback_model="")
-        _require_callers_server(settings.model, resolved.server_digests, env, files.config)
-        known = self.models.providers(workspace, files.config, env, settings)
+        _require_same_server(settings.model, resolved.changed_addresses, files.config)
+        known = self.models.providers(workspace, files.config, env.variables, settings)
         _, models = await built_in_profile(settings, known, wait_for_facts=True)
         await self.models.prepare(models, new_session=False)
         served = self.models.served(models)["model"]
@@ -256,8 +257,9 @@ class Profiles:
             caller.mcp_servers,
             files.inputs,
             revision,
+            after_restart,
             None if caller.env is None else storable(given, config),
-            server_digests(given, config),
+            address_digests(env.variables, config),
             models,
             tuple(mcp.sources),
             kept=kept,
@@ -273,19 +275,15 @@ class Profiles:
         ]
 
 
-def _require_callers_server(
-    model: str, digests: Mapping[str, str], env: Mapping[str, str], config: Config
-) -> None:
-    """A restart may have lost the caller's address, and the conversation must go to no other."""
-    held = server_digests(env, config)
-    lost = [name for name, digest in digests.items() if held.get(name) != digest]
-    if "/" in model:  # a short name could be any provider's
+def _require_same_server(model: str, changed: Sequence[str], config: Config) -> None:
+    """After a restart, the conversation must go to no server that its caller did not choose."""
+    if changed and "/" in model:  # a short name could be any provider's
         used = providers.address_variables(providers.provider_of(model, config.providers))
-        lost = [name for name in lost if name in used]
-    if lost:
+        changed = [name for name in changed if name in used]
+    if changed:
         raise HotbedError(
             "credentials_lost",
-            f"The daemon restarted, and no longer has the {' or '.join(lost)} that this turn was sent with, "
+            f"The daemon restarted, and {' or '.join(changed)} is no longer what this turn was sent with, "
             f"so {model} could be on another server. Send the prompt again to use this agent.",
         )
 

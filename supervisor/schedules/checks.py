@@ -12,7 +12,7 @@ from hotbed.settings import parsing
 from hotbed.settings.harnesses import BUILT_IN
 from hotbed.settings.profile import Endpoint
 from hotbed.settings.providers import shown_address
-from hotbed.settings.secrets import address_digests
+from hotbed.settings.secrets import secret_address_digests
 from supervisor.profiles.agents import check_configuration, require_built_in
 from supervisor.profiles.ceilings import require_usable
 from supervisor.schedules.cron import Cron
@@ -57,7 +57,7 @@ def definition_of(daemon: DaemonState, body: NewSchedule, workspace: str, token:
         env=workspaces.lasting_variables(workspace, body.env) if body.env else None,
         ceiling=body.ceiling,
         token=token,
-        address_digests=address_digests(body.env or {}, workspaces.files(workspace).config),
+        address_digests=secret_address_digests(body.env or {}, workspaces.files(workspace).config),
     )
     if len(msgspec.json.encode(definition)) > _DEFINITION_LIMIT:
         raise HotbedError(

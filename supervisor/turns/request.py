@@ -22,7 +22,9 @@ class StoredRequest(Struct, omit_defaults=True):
     kind: TurnKind = TurnKind.PROMPT
     ceiling: Ceiling | None = None
     output_schema: dict[str, object] | None = None
-    server_digests: dict[str, str] = {}  # for sub-agents, whose servers `credentials` does not cover
+    address_digests: dict[str, str] | None = (
+        None  # for sub-agents, whose servers `credentials` does not cover
+    )
 
     @classmethod
     def of(cls, kind: TurnKind, content: Content, resolved: Resolved) -> "StoredRequest":
@@ -34,7 +36,7 @@ class StoredRequest(Struct, omit_defaults=True):
             resolved.credentials(),
             kind,
             resolved.profile.ceiling,
-            server_digests=resolved.server_digests,
+            address_digests=resolved.address_digests,
         )
 
     @classmethod
@@ -66,7 +68,9 @@ class StoredRequest(Struct, omit_defaults=True):
         try:
             resolved = await profiles.resolve(session, caller, after_restart=not (brought and brought.env))
             if is_the_caller or resolved.credentials() == self.credentials:
-                return msgspec.structs.replace(resolved, server_digests=self.server_digests)
+                return msgspec.structs.replace(
+                    resolved, changed_addresses=self._changed_in(resolved.address_digests)
+                )
         except HotbedError as error:
             if error.type != "no_key":
                 raise
@@ -75,3 +79,7 @@ class StoredRequest(Struct, omit_defaults=True):
             "The daemon restarted before this turn was done, and no longer has the key or the MCP servers "
             "that it was sent with. Send it again.",
         )
+
+    def _changed_in(self, digests: dict[str, str]) -> tuple[str, ...]:
+        sent = digests if self.address_digests is None else self.address_digests
+        return tuple(name for name in sent | digests if sent.get(name) != digests.get(name))

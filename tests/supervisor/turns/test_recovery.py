@@ -81,20 +81,23 @@ def test_a_queued_turn_whose_key_was_lost_fails_and_never_uses_the_daemons(daemo
     assert prompts(daemon, session) == ["hold", "mine", "moved"]
 
 
-def test_a_sub_agent_whose_address_was_lost_is_refused_and_never_uses_the_daemons(serve, model):
-    bedrock = {"AWS_REGION": "us-east-1", "AWS_BEARER_TOKEN_BEDROCK": KEY}
-    daemon = serve(ANTHROPIC_API_KEY=KEY, ANTHROPIC_BEDROCK_BASE_URL=model.url, **bedrock)
-    models = {"scout": "anthropic/scout", "cloud": "bedrock/cloud", "near": "openai/near"}
+def held_session_with_sub_agents(daemon, model, **models):
     session = daemon.session(agent={"agents": {name: {"model": label} for name, label in models.items()}})
     model.say(Reply(["a", "b"], hold=threading.Event()))
     daemon.begin(session, "hold").until("input_stored")
     model.wait_for_requests(1)
+    return session
+
+
+def test_a_sub_agent_whose_address_was_lost_is_refused_and_never_uses_the_daemons(serve, model):
+    daemon = serve(ANTHROPIC_API_KEY=KEY, AWS_BEARER_TOKEN_BEDROCK=KEY, AWS_REGION="us-east-1")
+    models = {"scout": "anthropic/scout", "cloud": "bedrock/cloud", "near": "openai/near"}
+    session = held_session_with_sub_agents(daemon, model, **models)
     with ScriptedModel() as theirs:
         secret = {"ANTHROPIC_BASE_URL": theirs.url.replace("//", "//me:only-the-caller-has-this@")}
         cases = [
-            ("scout", secret, "no longer has the ANTHROPIC_BASE_URL"),
-            ("cloud", {"AWS_REGION": "eu-west-1"}, "no longer has the AWS_REGION"),
-            ("cloud", {}, model.url),  # the region is the same, so it is asked, and has no such route
+            ("scout", secret, "ANTHROPIC_BASE_URL is no longer"),
+            ("cloud", {}, "ANTHROPIC_BEDROCK_BASE_URL is no longer"),  # only the new daemon has one
             ("near", secret, "at the daemon's"),
             ("scout", {"ANTHROPIC_BASE_URL": theirs.url}, "at the caller's"),  # a plain address is stored
         ]
@@ -106,10 +109,28 @@ def test_a_sub_agent_whose_address_was_lost_is_refused_and_never_uses_the_daemon
         for agent, _, expected in cases:
             answers = [expected] if expected == "at the daemon's" else []
             model.say(Reply(calls=[("task", {"prompt": "look", "agent": agent})]), *answers, "done")
+        daemon.env["ANTHROPIC_BEDROCK_BASE_URL"] = model.url
         daemon.start()
         for turn, (_, _, expected) in zip(queued, cases, strict=True):
             assert expected in daemon.follow(session, turn).finish().results[0]["result"]
     assert "scout" not in [request.json["model"] for request in model.requests]
+
+
+def test_after_a_crash_a_sub_agent_has_the_key_that_its_turn_found_in_an_auto_started_daemon(
+    unstarted, model
+):
+    daemon = unstarted(ANTHROPIC_API_KEY=KEY)
+    assert daemon.cli("sessions", "list").returncode == 0
+    session = held_session_with_sub_agents(daemon, model, scout="anthropic/scout")
+    queued = daemon.submit(session, env=daemon.env)
+    killed = psutil.Process(daemon.status()["pid"])
+    killed.kill()
+    eventually(lambda: not killed.is_running() or killed.status() == psutil.STATUS_ZOMBIE)
+    model.say(Reply(calls=[("task", {"prompt": "look", "agent": "scout"})]), "found it", "done")
+    assert daemon.cli("sessions", "list").returncode == 0
+    assert "found it" in daemon.follow(session, queued).finish().results[0]["result"]
+    (asked,) = [request for request in model.requests if request.json["model"] == "scout"]
+    assert asked.headers["x-api-key"] == KEY
 
 
 def test_a_queued_turn_is_seen_to_be_cancelled_only_once_a_restart_cannot_run_it(daemon, model):

@@ -167,6 +167,14 @@ def test_missed_times_get_one_run_through_crashes_and_none_after_a_restore(serve
     assert sessions_of(daemon, "nightly") == []
 
 
+def test_a_run_keeps_the_region_of_the_shell_that_added_it(serve, model):
+    daemon = serve(AWS_REGION="us-east-1")
+    model.say(Reply(calls=[("bash", {"command": "echo region=$AWS_REGION"})]), "done")
+    assert add(daemon, "cloud", env=daemon.env | {"AWS_REGION": "eu-west-1"})[0] == 201
+    daemon.call("POST", "/v1/schedules/cloud/run")
+    assert "region=eu-west-1" in str(model.wait_for_requests(2)[-1].json["messages"][-1])
+
+
 def test_add_warns_of_a_key_that_goes_with_the_daemon_and_of_a_different_one(unstarted):
     daemon = unstarted()
     added = daemon.cli("schedule", "add", "@daily", "hello", env={"TZ": "Asia/Tokyo"})
