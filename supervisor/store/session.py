@@ -40,7 +40,7 @@ class StoredSession:
         self.is_renamed = bool(row.title and not row.turns)  # before its first turn, or since it was opened
         self._database = database
         self._is_new = is_new
-        self._greatest_key, self._has_stored_keys = "", False
+        self._greatest_key, self._has_read_greatest_key = "", is_new
 
     @property
     def ready(self) -> bool:
@@ -108,7 +108,7 @@ class StoredSession:
     def use_index(self, row: SessionRow) -> None:
         """The database has caught up with the log."""
         self.row, self.journal.end = row, position(row.end_offset, row.end_seq)
-        self.spent, self._has_stored_keys = None, False
+        self.spent, self._has_read_greatest_key = None, False
         self.revision += 1
 
     def add_writer(self) -> None:
@@ -160,14 +160,14 @@ class StoredSession:
         if self.writers:
             raise HotbedError("session_busy", f"The session {self.id} has a turn under way. Cancel it first.")
 
-    def note_key(self, key: str) -> bool:
-        """Whether that idempotency key is surely new, since it sorts after every earlier one.
+    def raise_greatest_key(self, key: str) -> bool:
+        """Returns whether that idempotency key sorts after every earlier one, and so is surely new.
 
         The client's own keys rise, which spares their turns a query.
         """
-        if not self._has_stored_keys:
+        if not self._has_read_greatest_key:
             self._greatest_key = max(self._greatest_key, self._database.greatest_key(self.id))
-            self._has_stored_keys = True
+            self._has_read_greatest_key = True
         earlier, self._greatest_key = self._greatest_key, max(self._greatest_key, key)
         return key > earlier
 
@@ -182,8 +182,12 @@ class StoredSession:
         self.journal.needs_index, self.last_compaction = False, None
         self.revision += 1
         turns, charges = map(locate_turn, index.turns.values()), map(save_charge, index.charges)
+        # Before the write, which goes on even if this is cancelled.
+        self.raise_greatest_key(
+            max((turn.idempotency_key or "" for turn in index.turns.values()), default="")
+        )
         await self._database.write(save_session(self.row), *turns, *charges)
-        self.spent, self._has_stored_keys = None, False
+        self.spent = None
 
     async def advance_to(self, compaction: Compaction) -> None:
         """Once that record is in the log."""

@@ -79,7 +79,8 @@ class LiveTurns:
         live = self._by_key.get((session, key))
         if live and live.row.idempotency_key:  # one that could not be stored has given its key up
             return live
-        return None if session.stored.note_key(key) else self._database.turn_with_key(session.id, key)
+        is_new = session.stored.raise_greatest_key(key)
+        return None if is_new else self._database.turn_with_key(session.id, key)
 
     def last_ttft(self, session: LiveSession) -> str | None:
         recent = (turn.row.ttft for turn in reversed(self.of(session)) if turn.row.ttft)
