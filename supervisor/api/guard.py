@@ -2,16 +2,16 @@
 
 from aiohttp import web
 
-from supervisor.api.admission import Admit
+from supervisor.api.authentication import Authenticate
 from supervisor.api.grant import GRANT, OWNER, TokenGrant
 from supervisor.api.replies import Handler, explain
 from supervisor.state import DaemonState
 
 
-def guarded(handler: Handler, admit: Admit, daemon: DaemonState) -> Handler:
+def guarded(handler: Handler, authenticate: Authenticate, daemon: DaemonState) -> Handler:
     async def guard(request: web.BaseRequest) -> web.StreamResponse:
         try:
-            if (token := admit(request)) is None:
+            if (token := authenticate(request)) is None:
                 request[GRANT] = OWNER
                 return await handler(request)
             request[GRANT] = TokenGrant(token, daemon)

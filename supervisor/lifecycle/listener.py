@@ -10,7 +10,7 @@ from aiohttp import web
 
 from hotbed.errors import HotbedError
 from hotbed.settings.home import Home
-from supervisor.api.admission import Admission
+from supervisor.api.authentication import Authenticator
 from supervisor.api.guard import guarded
 from supervisor.api.peers import PeerCheck
 from supervisor.api.tcp import TcpCheck
@@ -35,7 +35,7 @@ class Listener:
         self._daemon, self._sockets, self._notifier = daemon, sockets, notifier
         tcp = TcpCheck(daemon.settings, sockets.tcp) if sockets.tcp else None
         peers = PeerCheck(daemon.pool, daemon.jobs)
-        self._admit = Admission(peers, tcp, daemon.tokens)
+        self._authenticate = Authenticator(peers, tcp, daemon.tokens)
         self._certificate = Certificate(daemon.settings)
         self._reloader = Reloader(home, daemon, tcp, self._certificate, notifier)
         self.reload = self._reloader.reload
@@ -54,7 +54,7 @@ class Listener:
         assert server is not None
         # Around the router, since aiohttp takes longer to set up middlewares than these take to run.
         server.request_handler = self._connections.tracked(
-            guarded(server.request_handler, self._admit, self._daemon)
+            guarded(server.request_handler, self._authenticate, self._daemon)
         )
         self._acceptors = [
             Acceptor(listener, server, self._certificate.context_for(listener))

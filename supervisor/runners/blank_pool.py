@@ -24,12 +24,12 @@ class BlankPool:
     def __init__(
         self,
         usual: Collection[TurnSettings],
-        limits: DaemonSettings,
+        daemon_settings: DaemonSettings,
         children: Children,
         fork_server: ForkServer,
         on_calm: Callable[[], None],
     ) -> None:
-        self.limits, self._children, self._on_calm = limits, children, on_calm
+        self.daemon_settings, self._children, self._on_calm = daemon_settings, children, on_calm
         self._loop = asyncio.get_running_loop()
         self.fork_server, fork_server.on_ready = fork_server, self.restock
         self.runners: set[Runner] = set()
@@ -132,7 +132,7 @@ class BlankPool:
                 self._proven.add(blank.kind)
                 blank.keep()
                 if blank.kind not in self._usual:
-                    blank.expire_in(self.limits.standby_ttl_ms / 1000, stop_stocking)
+                    blank.expire_in(self.daemon_settings.standby_ttl_ms / 1000, stop_stocking)
 
         def stop_stocking() -> None:
             self._stocked.discard(blank.kind)

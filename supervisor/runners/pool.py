@@ -62,26 +62,26 @@ class Pool:
     def __init__(
         self,
         home: Home,
-        limits: DaemonSettings,
+        daemon_settings: DaemonSettings,
         usual: TurnSettings,
         children: Children,
         fork_server: ForkServer,
     ) -> None:
-        self._home, self.limits = home, limits
+        self._home, self.daemon_settings = home, daemon_settings
         self.relay = WebSocketRelay(home)
-        arms = list(Experiment(limits).arms(usual).values()) or [usual]
-        self._blank_pool = BlankPool(arms, limits, children, fork_server, self._prime_postponed)
+        arms = list(Experiment(daemon_settings).arms(usual).values()) or [usual]
+        self._blank_pool = BlankPool(arms, daemon_settings, children, fork_server, self._prime_postponed)
         self.fork_server, self.runners = self._blank_pool.fork_server, self._blank_pool.runners
         self.starts, self.misses = Counter[str](), Counter[str]()
         self._primed: OrderedDict[str, list[Standby]] = OrderedDict()  # a session has one for each arm
         self._postponed: deque[LiveSession] = deque()
-        self._prompts = LruCache[object, WorkspacePrompt](_PROMPTS_KEPT, _PROMPTS_KEPT_BYTES)
+        self._workspace_prompts = LruCache[object, WorkspacePrompt](_PROMPTS_KEPT, _PROMPTS_KEPT_BYTES)
 
     def start(self) -> None:
         self._blank_pool.start()
 
-    def use_settings(self, limits: DaemonSettings) -> None:
-        self.limits = self._blank_pool.limits = limits
+    def use_settings(self, settings: DaemonSettings) -> None:
+        self.daemon_settings = self._blank_pool.daemon_settings = settings
         self._evict_excess()
 
     def close(self) -> None:
@@ -146,12 +146,12 @@ class Pool:
         elif (
             self._blank_pool.under_pressure
             and not (imminent or held)
-            and self._count() + len(wanted) > self.limits.standby_max
+            and self._count() + len(wanted) > self.daemon_settings.standby_max
         ):
             # More sessions are busy than the pool holds. Each would only push out another, unused.
             if session not in self._postponed:
                 self._postponed.append(session)
-            if len(self._postponed) > self.limits.standby_max:
+            if len(self._postponed) > self.daemon_settings.standby_max:
                 self._postponed.popleft()
         else:
             self._prime(session, wanted, session.stored.live_range())
@@ -165,7 +165,7 @@ class Pool:
             not wanted
             or any(arm.profile.harness for arm in wanted)  # its agent would resume a session that is in use
             or not (back_to_back or blanks.can_spare(RunnerKind.of(wanted[0].profile.settings)))
-            or self._count() + len(wanted) > self.limits.standby_max
+            or self._count() + len(wanted) > self.daemon_settings.standby_max
             or sum(held[0].is_successor for held in self._primed.values()) >= _MAX_SUCCESSORS
         ):
             return False
@@ -233,11 +233,11 @@ class Pool:
             session.id, workspace, home.state, home.config, profile, env, relay.path, relay.token
         )
         return PrimeRunner(
-            config, session.stored.live_range(), self._prompts.get(_prompt_key(session, profile))
+            config, session.stored.live_range(), self._workspace_prompts.get(_prompt_key(session, profile))
         )
 
-    def keep_prompt(self, session: LiveSession, profile: Profile, prompt: WorkspacePrompt) -> None:
-        self._prompts.put(_prompt_key(session, profile), prompt, len(msgspec.json.encode(prompt)))
+    def keep_workspace_prompt(self, session: LiveSession, profile: Profile, prompt: WorkspacePrompt) -> None:
+        self._workspace_prompts.put(_prompt_key(session, profile), prompt, len(msgspec.json.encode(prompt)))
 
     def status(self) -> PoolStatus:
         server = self.fork_server
@@ -255,7 +255,7 @@ class Pool:
         if self._blank_pool.closed or asked is None:
             return []
         arms = [arm for arm in asked.arms or (asked,) if arm.profile.settings.standby]
-        return arms if len(arms) <= self.limits.standby_max else []
+        return arms if len(arms) <= self.daemon_settings.standby_max else []
 
     def _prime(self, session: LiveSession, arms: list[Resolved], live: LiveRange | None) -> None:
         self.discard(session)
@@ -270,7 +270,7 @@ class Pool:
         self._evict_excess()
 
     def _evict_excess(self) -> None:
-        while self._count() > self.limits.standby_max:
+        while self._count() > self.daemon_settings.standby_max:
             self._lose(next(iter(self._primed.values()))[0], "evicted")
 
     def _prime_one(self, session: LiveSession, resolved: Resolved, live: LiveRange | None) -> Standby | None:
@@ -303,7 +303,7 @@ class Pool:
             asyncio.get_running_loop().call_later(backoff.remaining() + 0.005, self.prime_if_idle, session)
 
     def _renew(self, standby: Standby) -> None:
-        ttl_s = self.limits.standby_ttl_ms / 1000
+        ttl_s = self.daemon_settings.standby_ttl_ms / 1000
         life_s = ttl_s if standby.ready else min(ttl_s, PRIMING_DEADLINE_S)
         standby.expire_in(life_s, lambda: self._lose(standby, "expired"))
 
@@ -320,7 +320,7 @@ class Pool:
             standby.ready = True
             self._renew(standby)
         elif isinstance(frame, PromptCompiled) and standby.session and standby.resolved:
-            self.keep_prompt(standby.session, standby.resolved.profile, frame.workspace_prompt)
+            self.keep_workspace_prompt(standby.session, standby.resolved.profile, frame.workspace_prompt)
 
     def _on_gone(self, standby: Standby) -> None:
         if standby.session and self._holds(standby) and not standby.runner.killed:

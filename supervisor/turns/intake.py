@@ -82,7 +82,7 @@ class Intake:
         received_ns: int,
         steer_target: LiveTurn | None = None,
     ) -> LiveTurn | TurnRow:
-        """Waits only if the session is cold."""
+        """Waits only for a cold session's log, a cloud's token or a model server's answer."""
         stored, key, aside = session.stored, body.idempotency_key, kind is TurnKind.SIDE_QUESTION
         content = () if kind is TurnKind.COMPACTION and not body.text else _content_of(body)
         _expand_shorthands(body)
@@ -101,7 +101,7 @@ class Intake:
         self._parts.queue.require_room()
         if stored.deleted:
             raise HotbedError("session_not_found", f"The session {session.id} has been removed.")
-        row = TurnRow(session.id, new_id(), "", aside=aside, idempotency_key=key)
+        row = TurnRow(session.id, new_id(), "", aside=aside, idempotency_key=key)  # dated below
         drawn = session.take_arm(resolved)
         turn = LiveTurn(self._parts, session, row, kind, content, drawn, received_ns, body.output_schema)
         turn.steer_target = steer_target

@@ -22,7 +22,9 @@ class Queue:
         self._settings = settings
         self.running: set[Queueable] = set()
         self.waiting = 0
-        self.paused: set[Queueable] = set()  # they wait for a person, and keep their lanes but no slots
+        self._without_slot: set[Queueable] = (
+            set()
+        )  # they wait for a person, and keep their lanes but no slots
         self._returning: dict[Queueable, asyncio.Future[None]] = {}  # those of them that want a slot again
         self.stopped = False  # the daemon is stopping, and will not start again by itself
         self.held = False  # during a drain: turns are taken, and none starts
@@ -69,22 +71,22 @@ class Queue:
         self._count(turn, 1)
         self._admit_what_may()
 
-    def add_paused(self, turn: Queueable) -> None:
+    def add_without_slot(self, turn: Queueable) -> None:
         """After a restart, before any other turn of its lane."""
         self._lanes[turn.lane] = OrderedDict()
-        self.paused.add(turn)
+        self._without_slot.add(turn)
 
-    def pause(self, turn: Queueable) -> None:
+    def release_slot(self, turn: Queueable) -> None:
         self._stop_returning(turn)
         if turn in self.running:
             self.running.remove(turn)
-            self.paused.add(turn)
+            self._without_slot.add(turn)
             self._admit_what_may()
 
-    def resume(self, turn: Queueable) -> asyncio.Future[None]:
+    def reclaim_slot(self, turn: Queueable) -> asyncio.Future[None]:
         """Resolves once it has a slot, which it gets ahead of any turn that has not begun, or has left."""
         admitted = asyncio.get_running_loop().create_future()
-        if turn in self.paused:
+        if turn in self._without_slot:
             admitted = self._returning.setdefault(turn, admitted)
             self._admit_what_may()
         else:
@@ -92,9 +94,9 @@ class Queue:
         return admitted
 
     def leave(self, turn: Queueable) -> None:
-        if turn in self.running or turn in self.paused:
+        if turn in self.running or turn in self._without_slot:
             self.running.discard(turn)
-            self.paused.discard(turn)
+            self._without_slot.discard(turn)
             self._stop_returning(turn)
             if self._lanes[turn.lane]:
                 self._free_lanes.append(turn.lane)
@@ -116,7 +118,7 @@ class Queue:
     def _admit_what_may(self) -> None:
         while self._returning and len(self.running) < self._settings.queue_worker_concurrency:
             turn = next(iter(self._returning))
-            self.paused.remove(turn)
+            self._without_slot.remove(turn)
             self.running.add(turn)
             self._returning.pop(turn).set_result(None)
         while (
@@ -139,7 +141,7 @@ class Slot:
         self._queue, self._turn = queue, turn
 
     def release(self) -> None:
-        self._queue.pause(self._turn)
+        self._queue.release_slot(self._turn)
 
     def reclaim(self) -> asyncio.Future[None]:
-        return self._queue.resume(self._turn)
+        return self._queue.reclaim_slot(self._turn)

@@ -219,7 +219,7 @@ class Run:
                 input_id=turn.input_id,
                 content=self._writer.content,
                 sent_ns=sent_ns,
-                grace_ms=self._pool.limits.harness_in_process_grace_ms,
+                grace_ms=self._pool.daemon_settings.harness_in_process_grace_ms,
                 prime=None if primed else self._pool.priming_for(turn.session, self._profile, env),
                 env=env if primed and claim.env is not env else None,
                 wants_title=turn.is_first,
@@ -275,7 +275,7 @@ class Run:
             case frames.BootstrapFailed():
                 self._fail(HotbedError(frame.type, frame.message))
             case frames.PromptCompiled():
-                self._pool.keep_prompt(self._turn.session, self._profile, frame.workspace_prompt)
+                self._pool.keep_workspace_prompt(self._turn.session, self._profile, frame.workspace_prompt)
             case frames.RequestPause():
                 self.pause.note_reached(frame)
             case frames.RunnerRequest():

@@ -37,8 +37,8 @@ class TurnStarter:
         admitted = self._state.current is TurnState.ADMITTED
         settled = self.resolved is not None and not self.resolved.provisional
         if admitted and settled and self._turn.in_conversation and self._turn.session.stored.ready:
-            self._take_place()
-            self._hand_over()
+            self._join_conversation()
+            self._send_to_runner()
 
     async def store_prompt(self) -> None:
         """Raises HotbedError."""
@@ -58,7 +58,7 @@ class TurnStarter:
             await self._start_late()
         while self._state.current is TurnState.STARTING:  # its runner could not be forked
             await wait_for_process_limit(self._state)
-            self._hand_over()
+            self._send_to_runner()
 
     async def resume(self, resume: Resume) -> None:
         """For a turn that was suspended. Raises HotbedError."""
@@ -66,7 +66,7 @@ class TurnStarter:
         self._resume = resume
         await self._load_model(self.resolved)
         self._pin_log()
-        self._hand_over()
+        self._send_to_runner()
         await self.start()
 
     def offer_steers(self) -> None:
@@ -87,7 +87,7 @@ class TurnStarter:
             if not stored.ready:  # without this wait, the save below shares the previous turn's last sync
                 await stored.open()
         finally:
-            self._take_place()
+            self._join_conversation()
         if self.earlier_caller is not None:
             request = StoredRequest.from_row(self._writer.row)
             self.resolved = await self.earlier_caller.resolve(request, stored, profiles)
@@ -95,7 +95,7 @@ class TurnStarter:
         await self._writer.save()
         self._turn.timing.end_queue_stage()
         await self._load_model(self.resolved)
-        self._hand_over()
+        self._send_to_runner()
         asyncio.get_running_loop().call_later(STORE_AFTER_S, self._log_start)
 
     async def _load_model(self, resolved: Resolved) -> None:
@@ -109,7 +109,7 @@ class TurnStarter:
             self._pinned = True
             self._parts.reader.pin(self._writer.journal.path)
 
-    def _take_place(self) -> None:
+    def _join_conversation(self) -> None:
         """From here on, the turn is part of its log."""
         if not self._state.ended:
             self._state.move(TurnState.STARTING)
@@ -117,7 +117,7 @@ class TurnStarter:
             self._writer.mark_start()
             self._writer.owe_prompt()
 
-    def _hand_over(self) -> None:
+    def _send_to_runner(self) -> None:
         if self._state.ended:
             return
         assert self.resolved is not None

@@ -14,18 +14,15 @@ class TurnState(IntEnum):
     ADMITTED = auto()  # it has a slot
     STARTING = auto()  # it has its place in the conversation, and no runner yet
     RUNNING = auto()  # a runner has its request
-    SUSPENDED = auto()  # it waits for a person with no slot and no runner, and then starts again
+    SUSPENDED = auto()  # it has no slot and no runner, and waits for a person or the next daemon
     ENDING = auto()  # its outcome is decided, and the terminal event is on its way to the disk
     DONE = auto()  # the terminal event is published; the runner may still compact the session
     CLOSED = auto()  # it is stored as done, and its runner has gone
 
 
 _NEXT = {
-    TurnState.QUEUED: (
-        TurnState.ADMITTED,
-        TurnState.SUSPENDED,
-        TurnState.ENDING,
-    ),  # suspended after a restart
+    # A turn that was suspended before a restart is suspended again from the queue.
+    TurnState.QUEUED: (TurnState.ADMITTED, TurnState.SUSPENDED, TurnState.ENDING),
     TurnState.ADMITTED: (TurnState.STARTING, TurnState.ENDING),
     TurnState.STARTING: (TurnState.RUNNING, TurnState.ENDING),
     TurnState.RUNNING: (TurnState.SUSPENDED, TurnState.ENDING),

@@ -66,7 +66,7 @@ class Suspension:
         while True:
             await state.reached(TurnState.SUSPENDED)
             if not state.ended:
-                await self._let_go()
+                await self._release_resources()
                 await state.wait_unless_ended(self._approvals.all_answered())
             if self._is_left:
                 await state.reached(TurnState.ENDING)
@@ -140,7 +140,7 @@ class Suspension:
                 self._at_rest.set()
             await state.wait_unless_ended(released)
 
-    async def _let_go(self) -> None:
+    async def _release_resources(self) -> None:
         """Of the slot, the runner, and whatever memory holds that the disk has too."""
         writer, run, self._starter.run = self._writer, self._starter.run, None
         self._slot.release()
@@ -164,14 +164,14 @@ class Suspension:
         if writer.feed.unlogged_bytes:
             with contextlib.suppress(HotbedError):  # the request itself is on disk already
                 await writer.sync()
-        writer.rest()
+        writer.release_content()
         self._at_rest.set()
 
     async def _resume(self) -> None:
         self._at_rest.clear()
         self._state.move(TurnState.STARTING)
         request, session = self._stored_request(), self._turn.session
-        self._writer.wake(request.content, msgspec.json.encode(request))
+        self._writer.restore_content(request.content, msgspec.json.encode(request))
         await session.stored.open()
         if self._handover:
             await self._take_up(self._handover, request)

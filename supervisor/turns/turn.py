@@ -75,7 +75,7 @@ class LiveTurn:
         if self.in_conversation:
             self.session.pending_turns.add(self.input_id)
         if self.suspended:
-            self._parts.queue.add_paused(self)
+            self._parts.queue.add_without_slot(self)
         else:
             self._parts.queue.add(self)
         self.starter.start_if_ready()

@@ -185,14 +185,14 @@ class TurnWriter:
         except STORAGE_ERRORS as error:
             raise storage_failure(error, self._session.id) from None
 
-    def rest(self) -> None:
+    def release_content(self) -> None:
         """The turn is suspended, maybe for days. As with a queued one, a restart would go on with it."""
         self._stored_as_queued = True
         self.content, self.row.request = (), None
         if not self.feed.unlogged_bytes and self.journal.settled:
             self.feed.release_all()
 
-    def wake(self, content: Content, request: bytes) -> None:
+    def restore_content(self, content: Content, request: bytes) -> None:
         self._stored_as_queued = False
         self.content, self.row.request = content, request
 

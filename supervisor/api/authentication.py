@@ -11,10 +11,10 @@ from supervisor.access.tokens import PREFIX, Tokens
 from supervisor.api.peers import PeerCheck
 from supervisor.api.tcp import TcpCheck
 
-Admit = Callable[[web.BaseRequest], TokenInfo | None]  # None for the owner. Raises HotbedError
+Authenticate = Callable[[web.BaseRequest], TokenInfo | None]  # None for the owner. Raises HotbedError
 
 
-class Admission:
+class Authenticator:
     def __init__(self, peers: PeerCheck, tcp: TcpCheck | None, tokens: Tokens) -> None:
         self._peers, self._tcp, self._tokens = peers, tcp, tokens
 
