@@ -1,4 +1,4 @@
-"""What every request passes through: it is admitted first, and any error becomes a reply."""
+"""What every request passes through: it is authenticated first, and any error becomes a reply."""
 
 from aiohttp import web
 

@@ -1,6 +1,5 @@
 """Reading JSON bodies, and writing JSON replies and errors."""
 
-import contextlib
 import re
 import sqlite3
 from collections import defaultdict
@@ -121,8 +120,14 @@ async def _read_content(request: web.Request) -> bytes:
 
 
 def _decoded(body: bytes, declared: type[B]) -> B:
-    with contextlib.suppress(ValueError, RecursionError):  # the slower way mends text, or says what is wrong
+    try:
         return msgspec.json.decode(body, type=declared)
+    except (ValueError, RecursionError):
+        return _decoded_leniently(body, declared)
+
+
+def _decoded_leniently(body: bytes, declared: type[B]) -> B:
+    """The slower way, which mends text or says what is wrong."""
     try:
         return msgspec.convert(load_foreign_json(body or b"{}"), declared)
     except msgspec.ValidationError as error:

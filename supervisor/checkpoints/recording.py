@@ -10,7 +10,7 @@ import itertools
 import os
 import time
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
 
 import structlog
 
@@ -39,7 +39,7 @@ class Recording:
         self, checkpoints: Checkpoints, session: SessionRow, input_id: str, settings: TurnSettings
     ) -> None:
         session_id, workspace = session.session_id, session.workspace
-        self._checkpoints, self._workspace = checkpoints, checkpoints.workspace(workspace)
+        self._checkpoints, self._folder = checkpoints, workspace
         self._checkpoint = Checkpoint(input_id, session_id, workspace, time.time_ns(), Phase.WRITING)
         self._spans: dict[str, Span] = {}  # of the running calls
         self._unsettled: dict[str, list[bytes]] = {}  # the paths whose new state each call owes
@@ -47,9 +47,16 @@ class Recording:
         self._used = self._scan_tried = False
         self._racing = False  # the first scan is under way, and the harness does not wait for it
         self._enabled = settings.checkpoints and mode_in_force(settings) != "read-only"
-        # Only the first scan of a workspace reads every file, so that one starts while the model thinks.
+        self._first_copy: asyncio.TimerHandle | None = None
+
+    @cached_property
+    def _workspace(self) -> Workspace:
+        return self._checkpoints.workspace(self._folder)
+
+    def start_timer(self) -> None:
+        """Only the first scan of a workspace reads every file, so that one starts while the model thinks."""
         self._first_copy = asyncio.get_running_loop().call_later(
-            _FIRST_COPY_AFTER_S, lambda: checkpoints.spawn(self._copy_if_new())
+            _FIRST_COPY_AFTER_S, lambda: self._checkpoints.spawn(self._copy_if_new())
         )
 
     async def prepare(self, request: PrepareWrite) -> str:
@@ -90,7 +97,8 @@ class Recording:
 
     async def close(self) -> None:
         """A long scan goes on in the background, once the clock can tell later changes from the turn's."""
-        self._first_copy.cancel()
+        if self._first_copy:
+            self._first_copy.cancel()
         was_enabled, self._enabled = self._enabled, False
         if was_enabled and self._used:
             for call_id in list(self._spans):

@@ -61,15 +61,18 @@ class Jobs:
         return jobs[job_id]
 
     def summary(self, session_id: str) -> JobSummary:
-        if any(not job.info.running and not job.end_is_known for job in self.of(session_id)):
+        if session_id in self._by_session and self._ended_unnoticed(session_id):
             return "ended"
         return "running" if session_id in self._running else "none"
 
     def take_ended(self, session_id: str) -> list[JobInfo]:
-        ended = [job for job in self.of(session_id) if not job.info.running and not job.end_is_known]
+        ended = self._ended_unnoticed(session_id)
         for job in ended:
             self.note_end_known(job)
         return [job.info for job in ended]
+
+    def _ended_unnoticed(self, session_id: str) -> list[Job]:
+        return [job for job in self.of(session_id) if not job.info.running and not job.end_is_known]
 
     def note_end_known(self, job: Job) -> None:
         job.end_is_known = True

@@ -1,7 +1,6 @@
 """A profile with all that goes with it, kept for as long as what it was made from holds."""
 
 import hashlib
-import random
 
 from msgspec import Struct, structs
 
@@ -70,9 +69,6 @@ class Resolved(Struct):
         profile = structs.replace(self.profile, **{role: each.endpoint for role, each in served.items()})
         arms = tuple(arm.as_served(served) for arm in self.arms)
         return structs.replace(self, profile=profile, served=served, arms=arms)
-
-    def draw(self) -> "Resolved":
-        return random.choice(self.arms) if self.arms else self
 
     def credentials(self) -> str:
         """A digest of what is never stored, to tell after a restart whether the daemon still has it."""

@@ -18,10 +18,13 @@ class Successor:
         """A turn that is `back_to_back` followed the last one at once, as the next is then likely to."""
         self._pool, self._session, self._back_to_back = pool, session, back_to_back
         self._before_turn, self._revision = session.stored.live_range(), session.stored.revision
-        self._loop = asyncio.get_running_loop()
         self._primed = self._stopped = False
         self._retry_s = DEFER_S
-        self._timer: asyncio.TimerHandle | None = self._loop.call_later(_PATIENCE_S, self._advance)
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start_timer(self) -> None:
+        if self._timer is None and not self._primed:
+            self._advance_in(_PATIENCE_S)
 
     def note_first_output(self) -> None:
         if not self._primed:
@@ -40,7 +43,7 @@ class Successor:
         if self._timer:
             self._timer.cancel()
         if not self._stopped:
-            self._timer = self._loop.call_later(delay_s, self._advance)
+            self._timer = asyncio.get_running_loop().call_later(delay_s, self._advance)
 
     def _advance(self) -> None:
         self._timer = None

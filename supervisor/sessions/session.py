@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import random
 from collections.abc import Callable, Iterator
 
 from cache.log import Position
@@ -55,7 +56,11 @@ class LiveSession:
 
     def next_arm(self, resolved: Resolved) -> Resolved:
         """The arm of its next turn. A hint draws it early, since a prefill would help whichever arm came next."""
-        drawn = next((arm for arm in resolved.arms if arm.arm == self._next_arm), None) or resolved.draw()
+        if not resolved.arms:
+            return resolved
+        drawn = next((arm for arm in resolved.arms if arm.arm == self._next_arm), None) or random.choice(
+            resolved.arms
+        )
         self._next_arm = drawn.arm
         return drawn
 

@@ -114,7 +114,7 @@ class Intake:
             stored.keep(SessionSettings(asks_user=True))
         if kind is TurnKind.PROMPT and (drawn.profile.settings.plan or "plan" in body.settings):
             stored.keep(SessionSettings(plan=drawn.profile.settings.plan))
-        ahead = None if aside or steer_target else self._turns.current(session)
+        ahead = None if aside or steer_target or not session.pending_turns else self._turns.current(session)
         self._turns.submit(turn)
         row.created_at = now()  # which the runner need not wait for
         if ahead and ahead.approvals.pending and not ahead.approvals.attended:

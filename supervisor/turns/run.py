@@ -32,7 +32,7 @@ from supervisor.turns.runner_requests import RunnerRequests
 from supervisor.turns.spending import Spending
 from supervisor.turns.state import TurnState
 from supervisor.turns.watchdog import Watchdog
-from supervisor.turns.writer import failure
+from supervisor.turns.writer import STORE_AFTER_S, failure
 
 _CANCEL_WAIT_S = 2.0
 _UNWRITTEN_LIMIT = 4 << 20  # past this the runner is not read until the disk has caught up
@@ -66,6 +66,8 @@ class Run:
             self._pool, turn.session, back_to_back=not (claim.was_ready or turn.is_first)
         )
         self.events = RunEvents(turn, self._pool, self._recording, resume, sidecar_reused)
+        # Later, since they would compete with the first token on a small machine.
+        self._timers_due = asyncio.get_running_loop().call_later(STORE_AFTER_S, self._start_timers)
         self._ending = turn.state.reached(TurnState.ENDING)
         self._ending.add_done_callback(self._stop_timers)
         # The log of a resumed turn ends in a step that is not whole.
@@ -180,7 +182,13 @@ class Run:
         self.handover = handover
         self._state.move(TurnState.SUSPENDED)
 
+    def _start_timers(self) -> None:
+        self._successor.start_timer()
+        self._recording.start_timer()
+        self._watchdog.start_timer()
+
     def _stop_timers(self, _: object = None) -> None:
+        self._timers_due.cancel()
         self._successor.stop()
         self._watchdog.stop()
 

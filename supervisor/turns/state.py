@@ -50,7 +50,8 @@ class StateMachine:
         assert state in _NEXT[self.current], f"{self.current.name} to {state.name}"
         self.current = state
         self._row.state = _STORED_AS.get(state, self._row.state)
-        self._wake()
+        if self._waiters:
+            self._wake()
 
     def end(self, outcome: TerminalPayload) -> None:
         """The first outcome stands."""
@@ -62,8 +63,10 @@ class StateMachine:
     def reached(self, state: TurnState) -> asyncio.Future[None]:
         """Resolves once the turn is in that state or a later one. Each caller gets its own, to cancel at will."""
         future = asyncio.get_running_loop().create_future()
-        self._waiters.append((state, future))
-        self._wake()
+        if state <= self.current:
+            future.set_result(None)
+        else:
+            self._waiters.append((state, future))
         return future
 
     async def wait_unless_ended(self, work: asyncio.Future[Any]) -> None:

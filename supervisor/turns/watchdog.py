@@ -31,7 +31,10 @@ class Watchdog:
         self._pauses = 0
         self._stopped = False
         self._timer: asyncio.TimerHandle | None = None
-        self._check()
+
+    def start_timer(self) -> None:
+        if not (self._pauses or self._stopped):
+            self._check()
 
     def progress(self) -> None:
         if self._pauses or self._stopped:
