@@ -19,6 +19,8 @@ from scripts.bench.scoreboard import Line, figure, within
 Sampler = Callable[[], float]
 Situation = Callable[[Rig, Build], AbstractContextManager[Sampler]]
 _WARM_UP_ROUNDS = 3
+# Two daemons of one build differ by about 3% for as long as they run, which more turns do not even out.
+_TURNS_PER_DAEMON = 20
 _BACK_TO_BACK_TURNS = 5
 _RESAMPLINGS = 1000
 # Each commit writes the history with its own code, since one may not read the other's format.
@@ -49,12 +51,24 @@ def compare(rig: Rig) -> Iterator[Line]:
         "Through hotbed acp": partial(_through, through_acp),
     }
     for label, situation in situations.items():
-        with ExitStack() as running:
-            sides = [running.enter_context(situation(rig, build)) for build in (THIS_BUILD, baseline)]
-            ours, theirs = alternate(rig.turns, *sides, warm_up=_WARM_UP_ROUNDS)
+        ours, theirs = _samples(rig, situation, THIS_BUILD, baseline)
         row = within(f"{label}, p50", median(ours), baseline.name, median(theirs), times=1)
         yield row._replace(target="no worse")
         yield f"p95 {figure(p95(ours))}, {baseline.name} {figure(p95(theirs))}; {_noise_note(ours, theirs)}"
+
+
+def _samples(rig: Rig, situation: Situation, *builds: Build) -> list[list[float]]:
+    """From several daemons of each build, which take turns at going first."""
+    samples: list[list[float]] = [[] for _ in builds]
+    order = list(zip(builds, samples, strict=True))
+    for taken in range(0, rig.turns, _TURNS_PER_DAEMON):
+        with ExitStack() as running:
+            sides = [running.enter_context(situation(rig, build)) for build, _ in order]
+            new = alternate(min(_TURNS_PER_DAEMON, rig.turns - taken), *sides, warm_up=_WARM_UP_ROUNDS)
+        for (_, held), more in zip(order, new, strict=True):
+            held += more
+        order.reverse()
+    return samples
 
 
 @contextmanager
