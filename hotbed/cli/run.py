@@ -250,7 +250,9 @@ class _LazyPrinter:
             self._printer.show(event)
             return
         match event.event_type, event.payload:
-            case ("run_claimed" | "input_stored", _) | ("run_started", {"scripted": False}):
+            case "run_claimed" | "input_stored" | "thinking_delta" | "model_usage", _:
+                pass
+            case "run_started", {"scripted": False}:
                 pass
             case "run_started", {"model": str(model)}:
                 report(scripted_notice(model))

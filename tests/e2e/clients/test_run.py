@@ -28,6 +28,13 @@ def test_the_answer_is_on_stdout_and_tools_get_the_callers_environment(daemon, m
     assert "teal" in model.requests[-1].tool_results[0]
 
 
+def test_an_answer_alone_is_printed_without_loading_the_typed_events(daemon, model):
+    model.say(Reply("Done", thinking="Let me see."))
+    done = daemon.cli("run", "hi", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.stdout, "click" in loaded, "msgspec" in loaded) == ("Done\n", True, False)
+
+
 def test_session_and_continue_go_on_and_json_prints_events(daemon, model):
     assert daemon.cli("run", "--continue", "hi").returncode == 1
     daemon.cli("run", "--name", "named", "first words")
@@ -178,18 +185,3 @@ def test_ctrl_c_shows_what_the_command_had_printed(daemon, model, workspace):
         assert process.wait(30) == 130
         shown = process.stderr.read()
     assert all(b"printed %d" % number in shown for number in (1, 2, 3))
-
-
-def test_the_first_text_is_written_before_the_typed_events_are_imported(daemon, model, workspace):
-    model.say(Reply("first words"))
-    env = daemon.env | {"PYTHONPROFILEIMPORTTIME": "1"}
-    done = subprocess.run(
-        [*HOTBED, "run", "hi"],
-        env=env,
-        cwd=workspace,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    before, text, after = done.stdout.partition("first words")
-    assert (bool(text), "msgspec" in before, "msgspec" in after) == (True, False, True)
