@@ -6,8 +6,6 @@ from typing import BinaryIO
 
 import click
 
-from hotbed.content.text import quoted_file
-
 INPUT_LIMIT = 4 << 20
 
 
@@ -34,6 +32,7 @@ def compose(words: Sequence[str], paths: Sequence[str]) -> tuple[str, list[bytes
     parts, images = [text], []
     for path in paths:
         from hotbed.content.images import IMAGE_BYTES, image_type
+        from hotbed.content.text import quoted_file
 
         with open(path, "rb") as file:
             is_image = image_type(file.peek())

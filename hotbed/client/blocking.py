@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from hotbed.client.client import AsyncClient, Folder
 from hotbed.client.connection import Document
-from hotbed.client.feed import AsyncFeed
 from hotbed.client.pool import is_from_running_daemon, is_up
 from hotbed.client.session import AsyncSession, Options, OutputSchema, SessionOptions, StoredOptions
 from hotbed.client.turn import AsyncTurn, Event, Remember, Result
@@ -13,6 +12,7 @@ from hotbed.client.waiting import Blocking, Waiting, finish
 from hotbed.errors import HotbedError
 
 if TYPE_CHECKING:
+    from hotbed.client.feed import AsyncFeed
     from hotbed.client.schedules import ScheduleOptions
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Turn:
 
 
 class Feed:
-    def __init__(self, feed: AsyncFeed) -> None:
+    def __init__(self, feed: "AsyncFeed") -> None:
         self._feed = feed
 
     @property

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self, Unpack
 
 from hotbed.client.connection import Document, encoded
-from hotbed.client.feed import AsyncFeed
 from hotbed.client.pool import ConnectionPool
 from hotbed.client.requests import caller, query, schedule_path, session_filters
 from hotbed.client.session import AsyncSession, Options, SessionOptions
@@ -14,6 +13,7 @@ from hotbed.errors import HotbedError
 from hotbed.settings.home import Home
 
 if TYPE_CHECKING:
+    from hotbed.client.feed import AsyncFeed
     from hotbed.client.schedules import ScheduleOptions
 
 Folder = str | os.PathLike[str]
@@ -196,8 +196,10 @@ class AsyncClient:
         types: Sequence[str] = (),
         deltas: bool = True,
         after: int | None = None,
-    ) -> AsyncFeed:
+    ) -> "AsyncFeed":
         """Every session's events and changes of state: from now, or `after` a position of an earlier feed."""
+        from hotbed.client.feed import AsyncFeed
+
         filters = query(
             session_id=_joined(sessions),
             workspace=None if workspace is None else await self.workspace(workspace),
