@@ -166,7 +166,8 @@ def stop_daemon(force: bool) -> bool:
         click.echo(f"Waiting for {running} running turn(s). `hotbed stop --force` interrupts them.", err=True)
     with contextlib.suppress(psutil.NoSuchProcess):
         daemon = psutil.Process(stopping.pid)
-        while daemon.is_running() and daemon.status() != psutil.STATUS_ZOMBIE:
+        # Linux shows a zombie once the main thread has ended, but the last thread frees the home's lock.
+        while daemon.is_running() and (daemon.status() != psutil.STATUS_ZOMBIE or daemon.num_threads() > 1):
             time.sleep(0.01)
     return True
 
