@@ -166,6 +166,7 @@ def steer_and_cancel(api, model):
         turn.until("tool_call")
         api.call("POST", f"{session}/steer", text="first")
         with api.stream("POST", f"{session}/steer", text="second") as steer:
+            steer.until("input_stored")  # or it may miss this step, and wait behind the held reply
             (api.daemon.workspace / "go").touch()
             steer.finish()
         queued = api.call("POST", f"{session}/turns", text="later")["input_id"]
