@@ -36,9 +36,8 @@ class Resolved(Struct):
     configured: tuple[str | None, str | None] = (None, None)  # likewise its agent and tools, as JSON
     arm: str = ""
     arms: "tuple[Resolved, ...]" = ()  # under HB_AB, itself as each arm would have it
-    changed_addresses: tuple[
-        str, ...
-    ] = ()  # the variables that differ from those that its turn was sent with
+    # The variables that differ from those that its turn was sent with.
+    changed_addresses: tuple[str, ...] = ()
 
     @property
     def provisional(self) -> bool:

@@ -58,9 +58,8 @@ class LiveSession:
         """The arm of its next turn. A hint draws it early, since a prefill would help whichever arm came next."""
         if not resolved.arms:
             return resolved
-        drawn = next((arm for arm in resolved.arms if arm.arm == self._next_arm), None) or random.choice(
-            resolved.arms
-        )
+        hinted = next((arm for arm in resolved.arms if arm.arm == self._next_arm), None)
+        drawn = hinted or random.choice(resolved.arms)
         self._next_arm = drawn.arm
         return drawn
 

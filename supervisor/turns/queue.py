@@ -22,9 +22,7 @@ class Queue:
         self._settings = settings
         self.running: set[Queueable] = set()
         self.waiting = 0
-        self._without_slot: set[Queueable] = (
-            set()
-        )  # they wait for a person, and keep their lanes but no slots
+        self._without_slot: set[Queueable] = set()  # they wait for a person, and keep their lanes
         self._returning: dict[Queueable, asyncio.Future[None]] = {}  # those of them that want a slot again
         self.stopped = False  # the daemon is stopping, and will not start again by itself
         self.held = False  # during a drain: turns are taken, and none starts

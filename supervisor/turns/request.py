@@ -22,9 +22,8 @@ class StoredRequest(Struct, omit_defaults=True):
     kind: TurnKind = TurnKind.PROMPT
     ceiling: Ceiling | None = None
     output_schema: dict[str, object] | None = None
-    address_digests: dict[str, str] | None = (
-        None  # for sub-agents, whose servers `credentials` does not cover
-    )
+    # For sub-agents, whose servers `credentials` does not cover.
+    address_digests: dict[str, str] | None = None
 
     @classmethod
     def of(cls, kind: TurnKind, content: Content, resolved: Resolved) -> "StoredRequest":

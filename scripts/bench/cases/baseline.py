@@ -59,16 +59,16 @@ def compare(rig: Rig) -> Iterator[Line]:
 
 def _samples(rig: Rig, situation: Situation, *builds: Build) -> list[list[float]]:
     """From several daemons of each build, which take turns at going first."""
-    samples: list[list[float]] = [[] for _ in builds]
-    order = list(zip(builds, samples, strict=True))
+    samples: dict[Build, list[float]] = {build: [] for build in builds}
+    order = list(builds)
     for taken in range(0, rig.turns, _TURNS_PER_DAEMON):
         with ExitStack() as running:
-            sides = [running.enter_context(situation(rig, build)) for build, _ in order]
+            sides = [running.enter_context(situation(rig, build)) for build in order]
             new = alternate(min(_TURNS_PER_DAEMON, rig.turns - taken), *sides, warm_up=_WARM_UP_ROUNDS)
-        for (_, held), more in zip(order, new, strict=True):
-            held += more
+        for build, more in zip(order, new, strict=True):
+            samples[build] += more
         order.reverse()
-    return samples
+    return list(samples.values())
 
 
 @contextmanager

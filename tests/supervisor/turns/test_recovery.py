@@ -12,7 +12,7 @@ import pytest
 
 from hotbed.scripted import Reply, ScriptedModel
 from tests.supervisor.sessions.stored import answered_calls, appears, bash, prompts, records, settle, talk
-from tests.support.daemon import KEY, eventually
+from tests.support.daemon import KEY, alive, eventually
 
 FULL = {"permission_mode": "full"}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
@@ -125,7 +125,7 @@ def test_after_a_crash_a_sub_agent_has_the_key_that_its_turn_found_in_an_auto_st
     queued = daemon.submit(session, env=daemon.env)
     killed = psutil.Process(daemon.status()["pid"])
     killed.kill()
-    eventually(lambda: not killed.is_running() or killed.status() == psutil.STATUS_ZOMBIE)
+    eventually(lambda: not alive(killed.pid))
     model.say(Reply(calls=[("task", {"prompt": "look", "agent": "scout"})]), "found it", "done")
     assert daemon.cli("sessions", "list").returncode == 0
     assert "found it" in daemon.follow(session, queued).finish().results[0]["result"]
